@@ -1,0 +1,22 @@
+"""Fine-tune diffusion world models for stability, and measure it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stabletrain.errors import UserError
+
+if TYPE_CHECKING:
+    from stabletrain.loading import load
+    from stabletrain.metrics.stability import ws_score
+
+__version__ = "0.1.0"
+__all__ = ["UserError", "load", "ws_score"]
+
+# Resolved on first use, so that the command line starts without importing torch.
+_HOMES = {"load": "stabletrain.loading", "ws_score": "stabletrain.metrics.stability"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,108 @@
+"""Action spaces: names, encoding and inverses.
+
+Inside stabletrain an action is a float vector with one entry per name: one-hot in a `discrete` space,
+several ones in a `multi_hot` space.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import ConfigDict, Field, model_validator
+
+from stabletrain.config.resolve import find_yaml, validate
+from stabletrain.config.schema import Section, Text
+from stabletrain.config.yaml_files import read_yaml
+from stabletrain.errors import UserError, suggest
+from stabletrain.resources import bundled
+
+
+class ActionSpace(Section):
+    model_config = ConfigDict(frozen=True)
+
+    name: Text
+    kind: Literal["discrete", "multi_hot"]
+    names: list[Text] = Field(min_length=1)
+    idle: list[Text] = Field(default=[])
+    """What doing nothing consists of. Each of these is its own inverse."""
+    opposites: list[list[Text]] = Field(default=[])
+    """Pairs that undo each other."""
+    exclusive: list[list[Text]] = Field(default=[])
+    """Groups of which one member is set at a time, such as the bins of a mouse axis."""
+    loop: list[Text] = Field(default=[])
+    """The outward action of the default WS loop."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(set(self.names)) < len(self.names):
+            raise ValueError("names lists an action twice")
+        if any(len(pair) != 2 for pair in self.opposites):
+            raise ValueError("each entry of opposites must be a pair, as in [left, right]")
+        paired = [name for pair in self.opposites for name in set(pair)]
+        if len(set(paired)) < len(paired):
+            raise ValueError("an action stands in two pairs of opposites")
+        for name in [*self.idle, *self.loop, *paired, *(name for group in self.exclusive for name in group)]:
+            if name not in self.names:
+                raise ValueError(f"{name} is not among the names. {suggest(name, self.names).rstrip('.')}")
+        if self.kind == "discrete" and len(self.idle) != 1:
+            raise ValueError("a discrete space needs exactly one idle action")
+        return self
+
+    @classmethod
+    def named(cls, name: str) -> "ActionSpace":
+        """A shipped space, such as `csgo` or `atari/Pong`, or the user's YAML file."""
+        path = find_yaml(name, [bundled("configs") / "actions"], "action space")
+        return validate(cls, {"name": path.stem} | read_yaml(path), f"{path}: ")
+
+    @classmethod
+    def anonymous(cls, size: int, kind: Literal["discrete", "multi_hot"]) -> "ActionSpace":
+        """A space of which only the size is known, so that it has no loop."""
+        names = [str(index) for index in range(size)]
+        return cls(name="unnamed", kind=kind, names=names, idle=names[:1] if kind == "discrete" else [])
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def inverse_index(self) -> list[int]:
+        """For each name the index of its inverse, or -1."""
+        inverse = {name: name for name in self.idle}
+        for one, other in self.opposites:
+            inverse |= {one: other, other: one}
+        return [self.names.index(inverse[name]) if name in inverse else -1 for name in self.names]
+
+    def vector(self, names: Sequence[str] = ()) -> np.ndarray:
+        """The action made of `names`, idle in every other respect."""
+        for name in names:
+            if name not in self.names:
+                raise UserError(f"{name} is not an action of {self.name}. {suggest(name, self.names)}")
+        chosen = {*self.idle, *names}
+        for group in [self.names] if self.kind == "discrete" else self.exclusive:
+            taken = set(names) & set(group)
+            if len(taken) > 1:
+                raise UserError(f"{' and '.join(sorted(taken))} cannot be taken together. Name one of them.")
+            if taken:
+                chosen -= set(group) - taken
+        return np.array([name in chosen for name in self.names], dtype=np.float32)
+
+    def encode(self, actions: np.ndarray, leading: int = 1) -> np.ndarray:
+        """Vectors for `actions`, which has `leading` axes of ids, or of vectors already."""
+        if actions.ndim == leading + 1 and actions.shape[-1] == self.size:
+            return actions.astype(np.float32)
+        if actions.ndim == leading and (self.kind == "discrete" or not actions.size):
+            if np.isin(actions, np.arange(self.size)).all():
+                return np.eye(self.size, dtype=np.float32)[actions.astype(np.int64)]
+            raise UserError(f"Action ids of {self.name} run from 0 to {self.size - 1}. Check the actions.")
+        wanted = f"{'ids or ' if self.kind == 'discrete' else ''}vectors of {self.size} values"
+        raise UserError(f"Actions of shape {actions.shape} do not fit {self.name}, which takes {wanted}.")
+
+    def invertible(self, vectors: np.ndarray) -> np.ndarray:
+        """Whether every part of each action has an inverse."""
+        return ~vectors[..., np.array(self.inverse_index) < 0].any(axis=-1)
+
+    def invert(self, vectors: np.ndarray) -> np.ndarray:
+        """The inverses of actions that are `invertible`."""
+        index = np.array(self.inverse_index)
+        return np.where(index >= 0, vectors[..., index], 0).astype(np.float32)

@@ -1,0 +1,1 @@
+"""The typed settings and their YAML files. Nothing here imports torch."""

@@ -1,0 +1,29 @@
+"""The table in docs/settings.md. Print it with `python -m stabletrain.config.reference`."""
+
+import json
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from stabletrain.config.resolve import section_of
+from stabletrain.config.schema import Config
+
+
+def _rows(schema: type[BaseModel], prefix: str) -> Iterator[str]:
+    for name, field in schema.model_fields.items():
+        section = section_of(field.annotation)
+        default = "off" if section else "unset"
+        if field.default is not None:
+            default = "" if section else f"`{json.dumps(field.default).replace(chr(34), '')}`"
+        if field.description:
+            yield f"| `{prefix}{name}` | {default} | {field.description} |\n"
+        if section:
+            yield from _rows(section, f"{prefix}{name}.")
+
+
+def settings_table() -> str:
+    return "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(_rows(Config, ""))
+
+
+if __name__ == "__main__":
+    print(settings_table(), end="")

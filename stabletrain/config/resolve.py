@@ -1,0 +1,167 @@
+"""From a recipe, the fragments it extends and `key=value` words to one checked `Config`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from stabletrain.config.schema import Config
+from stabletrain.config.yaml_files import parse_yaml, read_yaml
+from stabletrain.errors import UserError, suggest
+from stabletrain.files import check_format
+from stabletrain.resources import bundled, yaml_names
+
+FORMAT = 1
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        below = merged.get(key)
+        merged[key] = merge(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+    return merged
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        nested = isinstance(value, dict) and value
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def differences(first: dict[str, Any], second: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    a, b = flatten(first), flatten(second)
+    return {key: (a.get(key), b.get(key)) for key in a | b if a.get(key) != b.get(key)}
+
+
+def nest(values: dict[Any, Any]) -> dict[str, Any]:
+    """Turn dotted keys, at any depth, into sections."""
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        value = nest(value) if isinstance(value, dict) else value
+        for part in reversed(str(key).split(".")):
+            value = {part: value}
+        nested = merge(nested, value)
+    return nested
+
+
+def split_override(word: str) -> tuple[str, str]:
+    key, equals, text = word.partition("=")
+    if not equals or not key:
+        raise UserError(f"{word!r} is not a setting. Write key=value without spaces, as in train.steps=100.")
+    return key, text
+
+
+def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, text in map(split_override, words):
+        # A folder's name is taken as typed: YAML would read 010 as 8, and drop what follows " #".
+        value = text if key == "out" else parse_yaml(text, f"The value of {key}")
+        values = merge(values, nest({key: value}))
+    return values
+
+
+def find_yaml(name: str, shelves: Sequence[Path], what: str, beside: Path = Path()) -> Path:
+    """The user's file `name`, or else the shipped one of that name, in any letter case."""
+    if (own := beside / Path(name).expanduser()).is_file():
+        return own
+    shipped = {found: shelf / f"{found}.yaml" for shelf in shelves for found in yaml_names(shelf)}
+    for found, path in shipped.items():
+        if found.lower() == name.lower().removesuffix(".yaml"):
+            return path
+    raise UserError(f"{name} is neither a file nor a shipped {what}. {suggest(name, shipped)}")
+
+
+def read_recipe(path: Path, parents: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The file's settings, laid over those of the files that it `extends`."""
+    if path.resolve() in parents:
+        raise UserError(f"{path} extends itself. Remove it from `extends` in {parents[-1]}.")
+    own = nest(read_yaml(path))
+    check_format(path, own.pop("format", FORMAT), FORMAT)
+    names = own.pop("extends", None) or []
+    values: dict[str, Any] = {}
+    for name in names if isinstance(names, list) else [names]:
+        fragment = find_yaml(str(name), [bundled("recipes"), bundled("configs")], "fragment", path.parent)
+        values = merge(values, read_recipe(fragment, (*parents, path.resolve())))
+    return merge(values, own)
+
+
+def default_out(recipe: str) -> str:
+    name = Path(recipe).stem if Path(recipe).is_file() else recipe.lower().removesuffix(".yaml")
+    return f"runs/{name.replace('/', '-')}"
+
+
+def resolve_recipe(recipe: str, overrides: Sequence[str]) -> Config:
+    values = read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe"))
+    config = validate(Config, merge(values, parse_overrides(overrides)))
+    config.out = config.out or default_out(recipe)
+    return config
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """A copy that means the same from any working folder. Names and hub references stay as they are."""
+    config = config.model_copy(deep=True)
+    for section, key in (
+        (config.model, "checkpoint"),
+        (config.data, "path"),
+        (config.data, "actions"),
+        (config.data, "test_split"),
+        (config.eval.lpips, "weights"),
+        (config.eval.dino, "model"),
+    ):
+        value = getattr(section, key)
+        if isinstance(value, str) and Path(value).expanduser().exists():
+            setattr(section, key, os.path.abspath(Path(value).expanduser()))  # noqa: PTH100 (keeps links)
+    return config
+
+
+def section_of(annotation: Any) -> type[BaseModel] | None:
+    """The section that a field holds, if it holds one."""
+    for candidate in (annotation, *get_args(annotation)):
+        if isinstance(candidate, type) and issubclass(candidate, BaseModel):
+            return candidate
+    return None
+
+
+def known_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in schema.model_fields.items():
+        yield prefix + name
+        if section := section_of(field.annotation):
+            yield from known_keys(section, f"{prefix}{name}.")
+
+
+def validate(schema: type[Schema], values: dict[str, Any], origin: str = "") -> Schema:
+    """Build `schema`, or name every setting that does not fit it."""
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        keys = list(known_keys(schema))
+        problems: dict[str, str] = {}
+        for detail in error.errors():
+            key, problem = _explain(dict(detail), keys)
+            problems.setdefault(key, origin + problem)  # a union reports each of its members
+        raise UserError(*problems.values()) from None
+
+
+def _explain(detail: dict[str, Any], keys: list[str]) -> tuple[str, str]:
+    key = ".".join(map(str, detail["loc"]))
+    if detail["type"] == "extra_forbidden":
+        typed = next(iter(flatten({key: detail["input"]})))
+        misplaced = [known for known in keys if f".{known.lower()}".endswith(f".{typed.lower()}")]
+        return key, f"{typed} is not a setting. {suggest(min(misplaced, key=len, default=typed), keys)}"
+    while "." in key and key not in keys:  # drop list indices and the names of union members
+        key = key.rpartition(".")[0]
+    if detail["type"] == "value_error":
+        return key, f"{key + ': ' if key else ''}{detail['ctx']['error']}."
+    if detail["type"] == "missing":
+        return key, f"{key} is missing. Add it."
+    if detail["type"] == "model_type":
+        inner = next(known for known in keys if known.startswith(f"{key}."))
+        return key, f"{key} is a section, but got {detail['input']!r}. Set a key in it, such as {inner}."
+    wanted = detail["msg"].removeprefix("Input ")
+    return key, f"{key}: got {detail['input']!r}, but it {wanted[0].lower()}{wanted[1:]}. Change that value."

@@ -1,0 +1,311 @@
+"""Every setting, with its type, range, default and meaning. docs/settings.md is generated from this."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _switch(value: Any) -> Any:
+    """`true` turns a section on with its defaults, and `false` turns it off."""
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+def _as_text(value: Any) -> Any:
+    """A folder may well be called 7."""
+    return str(value) if type(value) is int else value
+
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Size = Annotated[list[Count], Field(min_length=2, max_length=2)]
+Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Switch = BeforeValidator(_switch)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class Architecture(Section):
+    variant: Literal["atari", "csgo"] = "csgo"
+    """Which DIAMOND network to build."""
+    context_length: Count = 4
+    """Context frames."""
+    cond_channels: Count = 128
+    """Width of the conditioning vector."""
+    channels: list[Count] = Field(default=[32, 32, 64], min_length=1)
+    """Channels at each U-Net level."""
+    depth: Count = 1
+    """Residual blocks at each level."""
+
+    @model_validator(mode="after")
+    def _divisible(self) -> Self:
+        if self.cond_channels % (2 * self.context_length):
+            raise ValueError("cond_channels must be a multiple of twice context_length")
+        if any(width % 8 for width in self.channels):
+            raise ValueError("channels must be multiples of 8")
+        for one, other in zip(self.channels, [self.channels[0], *self.channels], strict=False):
+            if any(width % max(1, width // 32) for width in (one, 2 * one, one + other)):
+                raise ValueError(f"channels {other} and {one} do not divide into norm groups; use multiples of 32")
+        return self
+
+
+class SamplerOverrides(Section):
+    preset: Literal["fast", "quality"] | None = None
+    """Use one of upstream's presets in place of the checkpoint's sampler."""
+    steps: Count | None = None
+    """Denoising steps per frame."""
+    sigma_min: Positive | None = None
+    """Lowest noise level."""
+    sigma_max: Positive | None = None
+    """Highest noise level."""
+    order: Literal[1, 2] | None = None
+    """1 is Euler, 2 is Heun."""
+    s_cond: NonNegative | None = None
+    """Noise added to the context before each step (CS:GO variant)."""
+
+
+class NoiseOverrides(Section):
+    loc: float | None = None
+    """Mean of ln σ in training."""
+    scale: NonNegative | None = None
+    """Standard deviation of ln σ in training."""
+    context: bool | None = None
+    """Whether training noises the context frames too (CS:GO variant)."""
+
+
+class ModelSettings(Section):
+    checkpoint: Text | None = None
+    """An agent file, `state.pt`, run folder, export, `hf://owner/repo/path`, or `doom-small`."""
+    new: Annotated[Architecture | None, Switch] = None
+    """Start from random weights, in place of a checkpoint."""
+    frame_size: Size | None = None
+    """[height, width]. Unset: the checkpoint's configuration, or else its variant's preset."""
+    sampler: SamplerOverrides = SamplerOverrides()
+    """Unset values are the checkpoint's."""
+    noise: NoiseOverrides = NoiseOverrides()
+    """Unset values are the checkpoint's."""
+
+
+class Recording(Section):
+    map: Literal["my_way_home", "health_gathering_supreme"] = "my_way_home"
+    """The ViZDoom scenario."""
+    episodes: Count = 200
+    """Episodes to record."""
+    length: Annotated[int, Field(ge=2, le=10_000)] = 200
+    """Frames per episode."""
+    frame_size: Size = Field(default=[30, 56])
+    """[height, width]."""
+    seed: Whole = 0
+    """Fixes the starts and the player's choices."""
+
+
+class RecordCommand(Recording):
+    out: Text = "data/doom"
+    """The episode store to write."""
+
+
+class DataSettings(Section):
+    path: Text | None = None
+    """DIAMOND episodes, CS:GO HDF5 files or tars, spawn folders, an episode store, or a hub reference."""
+    record: Annotated[Recording | None, Switch] = None
+    """Doom to record and cache when `data.path` is unset."""
+    actions: Text | None = None
+    """A shipped action space (`csgo`, `atari/Pong`) or a YAML file. Unset: the checkpoint's."""
+    test_split: Annotated[float, Field(gt=0, lt=1)] | Text | None = None
+    """Held-out episodes: a text file of their names, or a share such as 0.1. Unset: the data's own split."""
+
+
+class Pool(Section):
+    streams: Count = 10
+    """Streams for each place in the global batch."""
+    max_length: Count = 24
+    """Most frames that a stream generates before it is replaced."""
+    from_step: Whole = 0
+    """Until this step, contexts are real."""
+    ramp_steps: Whole = 0
+    """Steps after that over which the limit on a stream's length grows from 1."""
+
+
+class Sharpness(Section):
+    edges: NonNegative = 4.0
+    """Weight of the absolute error in pixels and in their differences."""
+    texture: NonNegative = 20.0
+    """Weight of the error in local contrast."""
+    texture_from_step: Whole = 0
+    """The step from which `texture` counts."""
+
+
+class TrainSettings(Section):
+    steps: Count = 4000
+    """Optimizer steps. Raise it to extend a finished run."""
+    batch_size: Count = 32
+    """Windows per optimizer step, over all devices."""
+    max_device_batch: Count = 16
+    """Most windows on one device at a time. Accumulation makes up the rest."""
+    devices: Count | None = None
+    """Processes per node. Unset: what the launcher started, or else 1."""
+    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes CUDA where there is one."""
+    precision: Literal["float32", "bf16-mixed", "fp16-mixed"] = "float32"
+    """Training arithmetic. float32 uses TF32 products on a GPU, as upstream does."""
+    optimizer: Literal["adamw", "muon", "soap"] = "adamw"
+    """`muon` updates the U-Net's kernels with Muon and the rest with AdamW. `soap` suits small models."""
+    continue_moments: bool = False
+    """Start from the AdamW moments in the checkpoint's `state.pt`."""
+    lr: Positive = 1e-4
+    """Learning rate."""
+    weight_decay: NonNegative = 0.01
+    """Decay of linear and convolution weights."""
+    warmup_steps: Whole = 100
+    """Steps of linear warm-up."""
+    decay_share: Share = 0.0
+    """The last share of the run, over which the rate falls linearly to 0."""
+    gradient_clip: Positive | None = 1.0
+    """Largest gradient norm."""
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Decay of a weight average, which is then what is scored and saved as the model."""
+    targets: Count = 1
+    """Frames predicted per window."""
+    contexts: Literal["real", "unroll", "pool"] = "unroll"
+    """Real frames only; own outputs within a window, as upstream; or own outputs from a pool of streams."""
+    pool: Pool = Pool()
+    """Used when `train.contexts` is `pool`."""
+    padding: Literal["zeros", "repeat"] = "zeros"
+    """Before an episode's start: grey frames and zero actions, as upstream, or its first frame, idle."""
+    sharpness: Annotated[Sharpness | None, Switch] = None
+    """Losses beside upstream's that keep a few-step model from blurring."""
+    save_every: Count = 500
+    """Steps between checkpoints."""
+    keep: Annotated[int, Field(ge=2)] = 3
+    """Checkpoints kept, beside the best model."""
+    log_every: Count = 10
+    """Steps between rows of `metrics.jsonl`."""
+    workers: Whole = 0
+    """Data loader processes per device."""
+
+    @model_validator(mode="after")
+    def _compatible(self) -> Self:
+        if self.contexts == "pool" and self.targets != 1:
+            raise ValueError("contexts=pool advances one frame per step, so set train.targets=1")
+        if self.continue_moments and self.optimizer != "adamw":
+            raise ValueError("continue_moments needs train.optimizer=adamw")
+        return self
+
+
+class LpipsSettings(Section):
+    net: Literal["alex", "vgg", "squeeze"] = "alex"
+    """The backbone. Values from different backbones do not compare."""
+    weights: Text | None = None
+    """A local file of torchvision's weights for it (.pth or .safetensors). Unset: download them."""
+
+
+class DinoSettings(Section):
+    model: Text = "facebook/dinov2-small"
+    """A DINOv2 hub name or folder."""
+    size: Annotated[int, Field(ge=14, le=1036, multiple_of=14)] = 224
+    """The whole frame is resized so that its short side has this many pixels."""
+
+
+class EvalSettings(Section):
+    every: Whole = 500
+    """Steps between scores, beside the first and the last step. 0 turns scoring off."""
+    episodes: Count = 64
+    """Loops. Several may start in one recorded episode."""
+    length: Annotated[list[Count], BeforeValidator(_as_list)] = Field(default=[16], min_length=1)
+    """N, the steps out. A list gives a curve against N, and its first value is the headline."""
+    action: Annotated[list[Text], BeforeValidator(_as_list)] | None = None
+    """The names that make up the outward action. Unset: the action space's `loop`."""
+    distances: Annotated[list[Literal["lpips", "dino", "mse"]], BeforeValidator(_as_list)] = Field(
+        default=["lpips", "dino", "mse"], min_length=1
+    )
+    """Each gives one WS score. The first picks the best checkpoint."""
+    context: Count = 32
+    """Real frames given at each start, the same for every model."""
+    resolution: Literal["auto", "dynamics", "upsampled"] = "auto"
+    """The picture scored. `auto` is the upsampled one if the checkpoint has an upsampler."""
+    seed: Whole = 0
+    """Fixes the starts and the sampler's noise. It is apart from `seed`, so that repeated runs compare."""
+    batch_size: Count = 16
+    """Loops generated at a time."""
+    lpips: LpipsSettings = LpipsSettings()
+    dino: DinoSettings = DinoSettings()
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        for name in ("length", "distances"):
+            if len(set(getattr(self, name))) < len(getattr(self, name)):
+                raise ValueError(f"{name} lists a value twice")
+        return self
+
+
+class LongContextSettings(Section):
+    length: Count = 16
+    """Context frames, at least the checkpoint's."""
+
+
+class ReverseAugmentationSettings(Section):
+    share: Annotated[float, Field(gt=0, le=1)] = 0.3
+    """Share of training windows that turn around and rewind by inverse actions."""
+
+
+class InversePredictionSettings(Section):
+    share: Annotated[float, Field(gt=0, le=1)] = 0.3
+    """Share of training windows that turn around and rewind through the inverse table."""
+    init: Literal["zeros", "copy", "random"] = "zeros"
+    """The inverse table's start. `copy` gives each action its own ordinary row, never its opposite's."""
+
+
+class RefinementSettings(Section):
+    sigma: Positive = 0.1
+    """Deviation of the noise added to a sampled frame, on pixels in [-1, 1]."""
+
+
+class MethodSettings(Section):
+    long_context: Annotated[LongContextSettings | None, Switch] = None
+    """LCL."""
+    reverse_augmentation: Annotated[ReverseAugmentationSettings | None, Switch] = None
+    """DA."""
+    inverse_prediction: Annotated[InversePredictionSettings | None, Switch] = None
+    """IRP."""
+    refinement: Annotated[RefinementSettings | None, Switch] = None
+    """Refinement sampling."""
+
+    @model_validator(mode="after")
+    def _shares_fit(self) -> Self:
+        if sum(m.share for m in (self.reverse_augmentation, self.inverse_prediction) if m) > 1 + 1e-9:
+            raise ValueError("the shares of reverse_augmentation and inverse_prediction add up to over 1")
+        return self
+
+
+class WandbSettings(Section):
+    mode: Literal["offline", "online", "disabled"] = "offline"
+    """`offline` writes to the run folder, for `wandb sync` to upload."""
+    project: Text = "stabletrain"
+    """The W&B project."""
+    entity: Text | None = None
+    """The W&B user or team."""
+    group: Text | None = None
+    """The W&B group. A sweep sets it."""
+    name: Text | None = None
+    """The run's name in W&B. Unset: the name of `out`."""
+
+
+class Config(Section):
+    out: Text | None = None
+    """The output folder. Unset: below `runs/`, named after the recipe or the model."""
+    seed: Whole = 0
+    """Fixes the training windows, their noise and any new weights."""
+    model: ModelSettings = ModelSettings()
+    data: DataSettings = DataSettings()
+    methods: MethodSettings = MethodSettings()
+    train: TrainSettings = TrainSettings()
+    eval: EvalSettings = EvalSettings()
+    wandb: WandbSettings = WandbSettings()

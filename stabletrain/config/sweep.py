@@ -1,0 +1,160 @@
+"""Expanding a recipe and `key=a,b,c` words into the points of a sweep."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from stabletrain.config.resolve import (
+    default_out,
+    find_yaml,
+    flatten,
+    merge,
+    nest,
+    parse_overrides,
+    read_recipe,
+    split_override,
+    validate,
+)
+from stabletrain.config.schema import Config, Section
+from stabletrain.config.yaml_files import parse_yaml
+from stabletrain.errors import Problems, UserError
+from stabletrain.resources import bundled
+
+MAX_POINTS = 1000
+SAMPLING = ("methods.refinement", "model.sampler")  # these need no training of their own
+VARIANT = "method"
+
+
+class SweepSettings(Section):
+    """The `sweep` section of a recipe."""
+
+    variants: dict[str, dict[str, Any]] = Field(default={})
+    """Named groups of settings, each trained once per point of the grid."""
+    grid: dict[str, Any] = Field(default={})
+    """Keys, each with a list of values."""
+    base: bool = False
+    """Also score the checkpoint as it is, with each way of sampling."""
+    paper: Literal["csgo"] | None = None
+    """Which of the paper's values to show beside the table."""
+
+
+class _SweepRecipe(Section):
+    sweep: SweepSettings = SweepSettings()
+
+
+@dataclass
+class Point:
+    name: str
+    """Also its folder, below the sweep's."""
+    values: dict[str, Any]
+    """The swept keys."""
+    trained_in: str | None
+    """The folder of its training run, which is its own unless sampling is swept. None for the base model."""
+    training: Config
+    scoring: dict[str, Any]
+    """What `evaluate` is told, where the point is not the training run itself."""
+
+
+@dataclass
+class Sweep:
+    out: str
+    points: list[Point]
+    paper: str | None
+
+
+def split_values(text: str) -> list[str]:
+    """Only commas outside brackets and quotes separate values."""
+    parts, depth = [""], 0
+    for token in re.findall(r""""[^"]*"|'[^']*'|.""", text, re.DOTALL):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return parts
+
+
+def _is_sampling(key: str) -> bool:
+    return any(key == prefix or key.startswith(f"{prefix}.") for prefix in SAMPLING)
+
+
+def _name(values: dict[str, Any], keys: Sequence[str]) -> str:
+    """Such as `length=16,seed=1`: keys are shortened to their last part where that is unambiguous."""
+    ends = [key.rpartition(".")[2] for key in keys]
+    words = []
+    for key, value in values.items():
+        end = key.rpartition(".")[2]
+        text = str(value).lower() if isinstance(value, bool) else "null" if value is None else str(value)
+        words.append(text if key == VARIANT else f"{end if ends.count(end) == 1 else key}={text}")
+    return re.sub(r"[^\w.,=+-]+", "_", ",".join(words)).strip(".")[-150:]
+
+
+def _combinations(grid: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    rows = list(itertools.islice(itertools.product(*grid.values()), MAX_POINTS + 1))
+    return [dict(zip(grid, row, strict=True)) for row in rows]
+
+
+def is_sweep(recipe: str) -> bool:
+    return "sweep" in read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe"))
+
+
+def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
+    """Every point is checked here, so that a wrong value shows before the first one trains."""
+    swept = {key: split_values(text) for key, text in map(split_override, words) if key != "out"}
+    swept = {key: texts for key, texts in swept.items() if len(texts) > 1}
+    fixed = parse_overrides([word for word in words if split_override(word)[0] not in swept])
+    common = merge(read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe")), fixed)
+    settings = validate(_SweepRecipe, {"sweep": common.pop("sweep", None) or {}}).sweep
+    grid = {VARIANT: list(settings.variants)} if settings.variants else {}
+    grid |= {key: values for key, values in flatten(settings.grid).items() if key not in flatten(fixed)}
+    grid |= {key: [parse_yaml(text, f"The value of {key}") for text in texts] for key, texts in swept.items()}
+    if not grid:
+        raise UserError("Nothing is swept. Give a key several values, as in methods.long_context.length=4,8,16.")
+    for key, values in grid.items():
+        if not isinstance(values, list) or not values:
+            raise UserError(f"sweep.grid: {key} needs a list of values, such as [4, 8].")
+        if key.startswith("eval.") or key == "eval":
+            raise UserError(
+                f"{key} cannot be swept: it changes the protocol, so the scores would not compare. For a "
+                "list, use brackets, as in eval.length=[8,16]."
+            )
+    out = str(common.get("out") or f"{default_out(recipe)}-sweep")
+    sampling = {key: values for key, values in grid.items() if _is_sampling(key)}
+    trainings = _combinations({key: values for key, values in grid.items() if key not in sampling})
+    if len(trainings) * len(samplings := _combinations(sampling)) > MAX_POINTS:
+        raise UserError(f"The sweep has over the limit of {MAX_POINTS} points. Sweep fewer values.")
+
+    def configured(values: dict[str, Any]) -> Config:
+        own = {key: value for key, value in values.items() if key != VARIANT}
+        return validate(Config, merge(merge(common, settings.variants.get(values.get(VARIANT, ""), {})), nest(own)))
+
+    def scoring(values: dict[str, Any]) -> dict[str, Any]:
+        whole = configured(values).model_dump()
+        model = {key: whole["model"][key] for key in ("frame_size", "sampler")}
+        methods, train = (
+            {"refinement": whole["methods"]["refinement"]},
+            {"accelerator": whole["train"]["accelerator"]},
+        )
+        return {"model": model, "methods": methods, "train": train, "data": whole["data"], "eval": whole["eval"]}
+
+    points, problems, keys = [], Problems(), list(grid)
+    for how in samplings:
+        with problems.noted():
+            if settings.base:
+                values = {VARIANT: "Base", **how}
+                points.append(Point(_name(values, keys), values, None, configured(how), scoring(how)))
+        for what in trainings:
+            with problems.noted():
+                name = _name(what | how, keys)
+                folder = f"training/{_name(what, keys) or 'run'}" if sampling else name
+                points.append(Point(name, what | how, folder, configured(what), scoring(what | how)))
+    problems.check()
+    if len({point.name.lower() for point in points}) < len(points):
+        raise UserError("Two points of the sweep have the same name. Give each value once.")
+    if any(point.training.eval.every == 0 for point in points):
+        raise UserError("eval.every=0 leaves a sweep with nothing to compare. Set it above 0.")
+    return Sweep(out, points, settings.paper)
