@@ -1,0 +1,117 @@
+"""Cutting training clips from episodes. A clip is a function of its key, and of nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stabletrain.actions import ActionSpace
+from stabletrain.data.store import EpisodeStore
+from stabletrain.errors import UserError
+
+REWIND_TRIES = 2000
+
+
+@dataclass(frozen=True)
+class Rewinding:
+    """A share of the clips turn around somewhere, and show the frames before that point backwards."""
+
+    name: str
+    share: float
+    by_inverse_actions: bool
+    """Label a step back with its action's inverse; otherwise keep the action and mark the step."""
+
+
+@dataclass
+class Clip:
+    episode: int
+    frames: np.ndarray
+    """(L,) positions in the episode. Negative ones lie before its start, and are padding."""
+    actions: np.ndarray
+    """(L-1, A). Action t leads from frame t to frame t+1."""
+    inverse: np.ndarray
+    """(L-1,) bool: the step undoes its action, rather than takes it."""
+
+
+class Clips:
+    """Clips of `context` frames and then some targets, none of which is padding."""
+
+    def __init__(
+        self,
+        store: EpisodeStore,
+        episodes: Sequence[int],
+        space: ActionSpace,
+        context: int,
+        padding: str = "zeros",
+        rewindings: Sequence[Rewinding] = (),
+    ) -> None:
+        self.store = store
+        self.episodes = np.array(episodes)
+        self.space = space
+        self.context = context
+        self.padding = padding
+        self.rewindings = rewindings
+        # Upstream's zeros are action 0 in a discrete space, and the zero vector, not idle, in a multi-hot one.
+        zero = np.zeros((1,) if space.kind == "discrete" else (1, space.size))
+        self._padding_action = space.vector() if padding == "repeat" else space.encode(zero)[0]
+
+    @property
+    def most_targets(self) -> int:
+        return int(self.store.lengths[self.episodes].max()) - 1
+
+    def draw(self, rng: np.random.Generator, targets: int) -> Clip:
+        lot = rng.random()
+        for rewinding in self.rewindings:
+            lot -= rewinding.share
+            if lot < 0:
+                return self.draw_rewound(rng, targets, rewinding)
+        return self._draw_forward(rng, targets)
+
+    def _draw_forward(self, rng: np.random.Generator, targets: int) -> Clip:
+        """Uniformly among all stretches of `targets` frames that follow at least one real frame."""
+        ends = np.maximum(self.store.lengths[self.episodes] - targets, 0).cumsum()
+        lot = rng.integers(ends[-1])
+        which = int(np.searchsorted(ends, lot, side="right"))
+        first_target = 1 + lot - (ends[which - 1] if which else 0)
+        frames = np.arange(first_target - self.context, first_target + targets)
+        episode = int(self.episodes[which])
+        return Clip(episode, frames, self._actions(episode, frames[:-1]), np.zeros(len(frames) - 1, bool))
+
+    def _actions(self, episode: int, taken_at: np.ndarray) -> np.ndarray:
+        vectors = self.space.encode(self.store.actions(episode)[np.maximum(taken_at, 0)])
+        vectors[taken_at < 0] = self._padding_action
+        return vectors
+
+    def draw_rewound(self, rng: np.random.Generator, targets: int, rewinding: Rewinding) -> Clip:
+        """A clip that turns at a place drawn uniformly from those at which it can: at its first frame,
+        within the context, or among the targets."""
+        for _ in range(REWIND_TRIES):
+            clip = self._draw_forward(rng, targets)
+            steps = len(clip.actions)
+            for turn in rng.permutation(steps):
+                back = clip.frames[turn] - 1 - np.arange(steps - turn)
+                if back[-1] < 0:
+                    continue
+                undone = self._actions(clip.episode, back)  # action t joins frames t and t+1
+                if rewinding.by_inverse_actions:
+                    if not self.space.invertible(undone).all():
+                        continue
+                    undone = self.space.invert(undone)
+                clip.frames[turn + 1 :], clip.actions[turn:] = back, undone
+                clip.inverse[turn:] = not rewinding.by_inverse_actions
+                return clip
+        raise UserError(
+            f"methods.{rewinding.name} found nothing to rewind in {REWIND_TRIES} windows: the episodes are "
+            "too short, or their actions have no inverses. Check data.actions, or turn the method off."
+        )
+
+    def window(self, clip: Clip, start: int, targets: int) -> dict[str, np.ndarray]:
+        """The arrays for part of a clip. `grey` marks the frames that the model must see as zeros."""
+        stop = start + self.context + targets
+        positions = clip.frames[start:stop]
+        return {
+            "frames": np.asarray(self.store.frames(clip.episode)[np.maximum(positions, 0)]),
+            "grey": (positions < 0) & (self.padding == "zeros"),
+            "actions": clip.actions[start : stop - 1],
+            "inverse": clip.inverse[start : stop - 1],
+        }

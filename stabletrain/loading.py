@@ -1,0 +1,146 @@
+"""Loading and saving whole models: a backbone with the methods that its config names."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from accelerate import init_empty_weights
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from stabletrain.actions import ActionSpace
+from stabletrain.config.resolve import validate
+from stabletrain.config.schema import Config, MethodSettings
+from stabletrain.errors import UserError, summary
+from stabletrain.files import check_format, read_json, replacing
+from stabletrain.hub import locate
+from stabletrain.methods import set_methods
+from stabletrain.models.base import FORMAT, Moments, WorldModel
+from stabletrain.models.registry import BACKBONES, new_model, read_upstream
+from stabletrain.models.weights import assign_weights
+from stabletrain.pixels import size_text
+from stabletrain.resources import bundled_model
+from stabletrain.terminal import say
+
+CONFIG = "config.json"
+WEIGHTS = "diffusion_pytorch_model.safetensors"
+OTHER_PARTS = "other_parts.safetensors"
+
+
+@dataclass
+class Loaded:
+    model: WorldModel
+    origin: str
+    """Where the settings came from that weights do not hold."""
+    moments: Moments = field(default_factory=dict)
+
+
+def model_config(model: WorldModel) -> dict[str, Any]:
+    """The content of config.json."""
+    return json.loads(model.to_json_string())
+
+
+def build_model(config: dict[str, Any], tensors: Mapping[str, Tensor], origin: Path) -> WorldModel:
+    """The model that a saved config describes, with exactly these weights."""
+    classes = {backbone.model.__name__: backbone.model for backbone in BACKBONES}
+    if config.get("_class_name") not in classes:
+        raise UserError(f"{origin} holds a model that stabletrain did not save. Check the path.")
+    check_format(origin, config.get("format"), FORMAT)
+    arguments = {key: value for key, value in config.items() if not key.startswith("_")}
+    try:
+        with init_empty_weights():
+            model = classes[config["_class_name"]](**arguments)
+            set_methods(model, validate(MethodSettings, model.config["methods"], f"{origin}: methods."))
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{origin} has a damaged config: {summary(error)}. Restore it.") from error
+    assign_weights(model, tensors, origin)
+    return model
+
+
+def _read_safetensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"{path} is missing, truncated or damaged: {summary(error)}. Copy it again.") from error
+
+
+def _read_folder(folder: Path) -> WorldModel:
+    model = build_model(read_json(folder / CONFIG), _read_safetensors(folder / WEIGHTS), folder)
+    if (folder / OTHER_PARTS).exists():
+        model.other_parts = _read_safetensors(folder / OTHER_PARTS)
+    return model
+
+
+def save_model(model: WorldModel, folder: Path, notes: Mapping[str, str] | None = None) -> None:
+    """Write a diffusers folder, with `notes` as further text files, in place of any that is there."""
+    with replacing(folder) as partial:
+        model.save_pretrained(partial, max_shard_size="1000GB")
+        if model.other_parts:
+            save_file({key: t.contiguous().clone() for key, t in model.other_parts.items()}, partial / OTHER_PARTS)
+        for name, text in (notes or {}).items():
+            (partial / name).write_text(text, encoding="utf-8")
+
+
+def _hub_patterns(inner: PurePosixPath) -> list[str]:
+    """A file and the configuration that may lie beside it, or a folder's model."""
+    folder = [str(inner / name) for name in (CONFIG, "*.safetensors", "config/*", "checkpoints/state.pt")]
+    beside = [str(parent / "config/*") for parent in inner.parents]
+    return [str(inner), f"{inner.parent / inner.stem}.yaml", str(inner / "model" / CONFIG), *folder, *beside]
+
+
+def read_checkpoint(reference: str, with_moments: bool = False) -> Loaded:
+    path = bundled_model(reference) or locate(reference, "model.checkpoint", _hub_patterns)
+    for folder in (path, path / "model", path.parent if path.name in (CONFIG, WEIGHTS) else path):
+        if (folder / CONFIG).is_file():
+            if with_moments:
+                raise UserError(f"train.continue_moments: {path} is no state.pt, and has none. Unset it.")
+            return Loaded(_read_folder(folder), f"Settings from {folder / CONFIG}.")
+    return Loaded(*read_upstream(path, with_moments))
+
+
+def open_model(config: Config, with_moments: bool = False) -> Loaded:
+    """The model that `config.model` names, with the user's frame size, actions, sampler and noise."""
+    settings = config.model
+    space = ActionSpace.named(config.data.actions) if config.data.actions else None
+    if settings.checkpoint and settings.new:
+        raise UserError("model.checkpoint and model.new are both set. Set one of them to null.")
+    if settings.new:
+        if with_moments:
+            raise UserError("train.continue_moments: a new model has no moments. Unset it.")
+        loaded = Loaded(new_model(settings.new, space, config.seed), "New weights.")
+    elif settings.checkpoint:
+        loaded = read_checkpoint(settings.checkpoint, with_moments)
+    else:
+        raise UserError("model.checkpoint is not set. Add model.checkpoint=PATH to the command.")
+    model = loaded.model
+    if space:
+        if space.size != model.action_space.size:
+            raise UserError(
+                f"data.actions: {space.name} has {space.size} actions, but the model takes "
+                f"{model.action_space.size}. Name the action space that it was trained on."
+            )
+        model.action_space = space
+    if settings.frame_size:
+        model.register_to_config(frame_size=settings.frame_size)
+        model.frame_size_is_assumed = False
+    model.configure(settings)
+    say(
+        f"Model: {settings.checkpoint or 'new'} ({model.describe()['backbone']}, "
+        f"{model.num_parameters() / 1e6:.2f} M parameters, {size_text(model.frame_size)}, "
+        f"{model.action_space.size} actions). {loaded.origin}"
+    )
+    return loaded
+
+
+def load(reference: str | os.PathLike[str]) -> WorldModel:
+    """Load an agent file, a `state.pt`, a run folder, an export, `hf://owner/repo/path` or `doom-small`.
+
+    The model is on the CPU, in evaluation mode. A mistake raises `UserError`.
+    """
+    loaded = read_checkpoint(os.fspath(reference))
+    say(f"{os.fspath(reference)}: {loaded.origin}")
+    return loaded.model.eval()

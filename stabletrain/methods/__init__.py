@@ -1,0 +1,36 @@
+"""The methods. A new one is a file here, a line in `METHODS` and a section of `MethodSettings`."""
+
+from collections.abc import Iterator
+
+from stabletrain.config.schema import MethodSettings
+from stabletrain.methods.base import Method
+from stabletrain.methods.inverse_prediction import InversePrediction
+from stabletrain.methods.long_context import LongContext
+from stabletrain.methods.refinement import Refinement
+from stabletrain.methods.reverse_augmentation import ReverseAugmentation
+from stabletrain.models.base import WorldModel
+
+METHODS: dict[str, type[Method]] = {
+    "long_context": LongContext,
+    "reverse_augmentation": ReverseAugmentation,
+    "inverse_prediction": InversePrediction,
+    "refinement": Refinement,
+}
+
+
+def attached(model: WorldModel) -> Iterator[Method]:
+    return (module for module in model.hooks() if isinstance(module, Method))
+
+
+def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> None:
+    """Make `settings` the model's methods. Weights that one of them has already learned are kept."""
+    before = dict(model.extensions.items())
+    model.extensions.clear()
+    for name, kind in METHODS.items():
+        if (own := getattr(settings, name)) is not None:
+            model.extensions[name] = kind(model, own, seed)
+            if name in before:
+                model.extensions[name].load_state_dict(before[name].state_dict())
+        elif name in before and kind.changes_network:
+            model.extensions[name] = before[name]
+    model.register_to_config(methods={name: m.settings.model_dump() for name, m in model.extensions.items()})

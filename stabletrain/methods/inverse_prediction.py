@@ -1,0 +1,41 @@
+"""IRP: a rewound step keeps its action, and looks it up in a second, learned table."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stabletrain.actions import ActionSpace
+from stabletrain.config.schema import InversePredictionSettings
+from stabletrain.data.windows import Rewinding
+from stabletrain.methods.base import Method
+from stabletrain.models.base import WorldModel
+from stabletrain.randomness import Noise
+
+
+class InversePrediction(Method):
+    def __init__(self, model: WorldModel, settings: InversePredictionSettings, seed: int) -> None:
+        super().__init__(model, settings, seed)
+        ordinary = model.action_table.detach()
+        if settings.init == "random":
+            start = Noise([(seed, "inverse table")], ordinary.device).normal(*ordinary.shape)[0]
+        else:
+            start = ordinary.clone() if settings.init == "copy" else torch.zeros_like(ordinary)
+        self.table = nn.Parameter(start)
+
+    def rewinding(self, space: ActionSpace) -> Rewinding:
+        return Rewinding("inverse_prediction", self.settings.share, by_inverse_actions=False)
+
+    def embed_actions(self, embedded: Tensor, actions: Tensor, inverse: Tensor) -> Tensor:
+        # Always look up both: DDP fails on a step that leaves a parameter out of the graph.
+        return torch.where(inverse[..., None], actions @ self.table, embedded)
+
+    @torch.no_grad()
+    def similarity(self, model: WorldModel) -> tuple[list[str], Tensor]:
+        """The paper's Figure 7: cosines of ordinary (rows) with inverse (columns) embeddings.
+
+        It covers the actions that have opposites.
+        """
+        space = model.action_space
+        names = [name for pair in space.opposites for name in pair]
+        rows = [space.names.index(name) for name in names]
+        return names, (F.normalize(model.action_table[rows]) @ F.normalize(self.table[rows]).T).cpu()

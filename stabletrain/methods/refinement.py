@@ -1,0 +1,17 @@
+"""Refinement sampling: add noise to a sampled frame, and sample again from there."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from stabletrain.methods.base import Method
+from stabletrain.randomness import Noise
+
+
+class Refinement(Method):
+    needs_training = False
+    used_at_inference = True
+
+    def revise(self, frame: Tensor, resample: Callable[[Tensor, float], Tensor], noise: Noise) -> Tensor:
+        sigma = self.settings.sigma
+        return resample(frame + sigma * noise.normal(*frame.shape[1:]), sigma)

@@ -1,0 +1,16 @@
+"""DA: x₁ a₁ x₂ a₂ x₃ goes on as a₂⁻¹ x₂ a₁⁻¹ x₁, with the action space's own inverse actions."""
+
+from stabletrain.actions import ActionSpace
+from stabletrain.data.windows import Rewinding
+from stabletrain.errors import UserError
+from stabletrain.methods.base import Method
+
+
+class ReverseAugmentation(Method):
+    def rewinding(self, space: ActionSpace) -> Rewinding:
+        if not space.opposites:
+            raise UserError(
+                f"methods.reverse_augmentation needs actions with opposites, and the action space "
+                f"{space.name} has none. Set data.actions, or use methods.inverse_prediction."
+            )
+        return Rewinding("reverse_augmentation", self.settings.share, by_inverse_actions=True)

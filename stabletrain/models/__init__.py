@@ -1,0 +1,1 @@
+"""Backbones. Nothing outside this package knows which one is in use."""

@@ -1,0 +1,194 @@
+"""The interface that every backbone implements, and the hooks through which methods extend one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from diffusers import ConfigMixin, ModelMixin
+from torch import Tensor, nn
+
+from stabletrain.actions import ActionSpace
+from stabletrain.config.schema import ModelSettings
+from stabletrain.errors import UserError
+from stabletrain.pixels import is_enlargement, shrink, size_text, to_float
+from stabletrain.randomness import Noise
+
+FORMAT = 1  # of a saved model's config.json
+Seed = int | Sequence[int]
+Array = Tensor | np.ndarray
+Moments = Mapping[str, Mapping[str, Tensor]]  # AdamW's state, by parameter name
+
+
+@dataclass
+class Windows:
+    """A training batch. The frames after the first `context_length` are the targets."""
+
+    frames: Tensor
+    """(B, L, 3, H, W) in [-1, 1]."""
+    actions: Tensor
+    """(B, L-1, A). Action t leads from frame t to frame t+1."""
+    inverse: Tensor
+    """(B, L-1) bool: the step undoes its action, rather than takes it."""
+
+
+@dataclass
+class Prediction:
+    """What a backbone makes of the k targets of each window."""
+
+    errors: Tensor
+    """(B, k): the backbone's own loss."""
+    estimates: Tensor
+    """(B, k, 3, H, W): the denoised targets, with gradients."""
+    frames: Tensor
+    """The same as the sampler would emit them, without gradients."""
+
+
+class Extension(nn.Module):
+    """The points at which a method can change what a backbone computes. By default it changes nothing."""
+
+    def embed_actions(self, embedded: Tensor, actions: Tensor, inverse: Tensor) -> Tensor:
+        """In training, replace the embeddings (B, n, D) of `actions` (B, n, A)."""
+        return embedded
+
+    def revise(self, frame: Tensor, resample: Callable[[Tensor, float], Tensor], noise: Noise) -> Tensor:
+        """Replace a sampled frame. `resample(x, σ)` runs the sampler from x at level σ, conditions alike."""
+        return frame
+
+
+class World(ABC):
+    """A batch of rollouts in progress."""
+
+    @abstractmethod
+    def step(self, action: Any) -> Tensor:
+        """Take one action per row, as ids (B,) or vectors (B, A). Gives the next frames: (B,3,H,W) uint8."""
+
+
+class WorldModel(ModelMixin, ConfigMixin):
+    """A diffusion world model. Its config holds `frame_size`, `action_space`, `methods` and `format`."""
+
+    upstream_format: ClassVar[str]
+    """What `stabletrain export --format` calls the backbone's own files."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.extensions = nn.ModuleDict()
+        self.other_parts: dict[str, Tensor] = {}  # the checkpoint's other networks, kept for the export
+        self.frame_size_is_assumed = False  # it comes from a preset, and no file confirms it
+
+    @property
+    def frame_size(self) -> tuple[int, int]:
+        return tuple(self.config["frame_size"])
+
+    @property
+    def action_space(self) -> ActionSpace:
+        return self._action_space
+
+    @action_space.setter
+    def action_space(self, space: ActionSpace) -> None:
+        self._action_space = space
+        self.register_to_config(action_space=space.model_dump())
+
+    @property
+    def context_length(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def upsampling_factor(self) -> int | None:
+        """How much `upsample` enlarges frames, or None where the checkpoint has no upsampler."""
+        return None
+
+    @property
+    def action_table(self) -> Tensor:
+        """The action embedding, (A, D)."""
+        raise NotImplementedError
+
+    def hooks(self) -> Iterator[Extension]:
+        return (module for module in self.extensions.values() if isinstance(module, Extension))
+
+    def configure(self, settings: ModelSettings) -> None:
+        """Lay the user's sampler and noise settings over the checkpoint's."""
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """What decides this model's frames, beside its weights."""
+        return {"context_length": self.context_length, "methods": dict(self.config["methods"])}
+
+    def extend_context(self, length: int) -> None:
+        """See `length` frames from now on, with the output unchanged until the model is trained."""
+        raise NotImplementedError
+
+    def hidden_kernels(self) -> list[nn.Parameter]:
+        """The weights that suit Muon: those of inner layers."""
+        raise NotImplementedError
+
+    def predict(self, windows: Windows, noise: Noise, unroll: bool) -> Prediction:
+        """Noise and denoise each target. With `unroll`, a prediction is context for the targets after it."""
+        raise NotImplementedError
+
+    def upsample(self, frames: Tensor, previous: Tensor, seed: Seed = 0) -> Tensor:
+        """Enlarge generated `frames` (B,k,3,h,w) that follow the full-size frame `previous`. All uint8."""
+        raise NotImplementedError
+
+    def export_upstream(self, path: Path) -> list[Path]:
+        """Write files that the backbone's own code loads, and list them; or refuse with the reason."""
+        raise NotImplementedError
+
+    def _start(self, frames: Tensor, actions: Tensor, noise: Noise) -> World:
+        """Begin from `context_length` frames in [-1, 1] and the action vectors between them."""
+        raise NotImplementedError
+
+    def noise(self, seed: Seed, rows: int, purpose: str) -> Noise:
+        """One seed gives each row its own draws; a seed per row makes a row independent of its batch."""
+        keys = [(int(s), 0) for s in seed] if isinstance(seed, Sequence) else [(seed, r) for r in range(rows)]
+        if len(keys) != rows:
+            raise UserError(f"Got {len(keys)} seeds for {rows} rows. Give one seed, or one per row.")
+        return Noise([(*key, purpose) for key in keys], self.device)
+
+    def encode_actions(self, actions: Any, leading: int) -> Tensor:
+        array = actions.cpu().numpy() if isinstance(actions, Tensor) else np.asarray(actions)
+        return torch.from_numpy(self.action_space.encode(array, leading)).to(self.device)
+
+    def _fit_frames(self, given: Array) -> Tensor:
+        frames = given if isinstance(given, Tensor) else torch.tensor(given)
+        if frames.dtype != torch.uint8 or frames.ndim != 5 or frames.shape[2] != 3 or not frames.numel():
+            raise UserError(f"Frames must be uint8 (B,T,3,H,W), not {frames.dtype} {tuple(frames.shape)}.")
+        size = frames.shape[-2:]
+        if is_enlargement(size, self.frame_size):
+            return shrink(frames, self.frame_size)
+        if self.frame_size_is_assumed:
+            return frames
+        raise UserError(
+            f"Frames of {size_text(size)} do not fit a model of {size_text(self.frame_size)}. "
+            "Give that size or a whole multiple of it."
+        )
+
+    def start(self, frames: Array, actions: Array, seed: Seed = 0, poses: Array | None = None) -> World:
+        """Begin rollouts from T ≥ 1 real `frames` (B,T,3,H,W uint8) and the T-1 `actions` between them.
+
+        Too few frames for the context are made up by repeating the first, with the idle action.
+        `poses` (B,T,5) are for methods that use them; none of the paper's does.
+        """
+        real, vectors = self._fit_frames(frames), self.encode_actions(actions, leading=2)
+        rows, count = real.shape[:2]
+        if vectors.shape[:2] != (rows, count - 1):
+            raise UserError(
+                f"{rows} rows of {count} frames need {rows}×{count - 1} actions between them, "
+                f"not {size_text(vectors.shape[:2])}."
+            )
+        index = torch.arange(count - self.context_length, count)
+        idle = torch.from_numpy(self.action_space.vector()).to(vectors).expand(rows, 1, -1)
+        context = to_float(real[:, index.clamp(min=0)].to(self.device))
+        between = torch.cat([idle, vectors], dim=1)[:, index[1:].clamp(min=0)]
+        return self._start(context, between, self.noise(seed, rows, "rollout"))
+
+    def rollout(self, frames: Array, actions: Array, seed: Seed = 0, poses: Array | None = None) -> Tensor:
+        """The k frames (B,k,3,H,W uint8) that follow T real `frames`, given all T-1+k `actions`."""
+        real, vectors = self._fit_frames(frames), self.encode_actions(actions, leading=2)
+        past = real.shape[1] - 1
+        world = self.start(real, vectors[:, :past], seed, poses)
+        new = [world.step(action).to(real.device) for action in vectors[:, past:].unbind(1)]
+        return torch.stack(new, dim=1) if new else real[:, :0]

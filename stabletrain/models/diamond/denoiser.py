@@ -1,0 +1,83 @@
+"""EDM's preconditioning around the network, and DIAMOND's training loss."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stabletrain.models.diamond.network import Network
+from stabletrain.randomness import Noise
+
+
+@dataclass
+class Conditions:
+    context: Tensor
+    """(B, 3n, H, W), oldest first."""
+    actions: Tensor | None = None
+    """Embedded, (B, n, D). Action i is the one taken at context frame i."""
+    sigma_context: Tensor | None = None
+    """(B,), or None for a clean context."""
+
+
+def quantise(x: Tensor) -> Tensor:
+    """Clamp, then truncate to 256 levels. Upstream does not round, and its weights are trained on that."""
+    return x.clamp(-1, 1).add(1).div(2).mul(255).floor().div(255).mul(2).sub(1)
+
+
+def _column(values: Tensor) -> Tensor:
+    return values[:, None, None, None]
+
+
+class Denoiser(nn.Module):
+    """`diffusion` holds sigma_data, sigma_offset, noise_context and ln σ's loc, scale and limits."""
+
+    def __init__(self, network: dict[str, Any], diffusion: dict[str, Any]) -> None:
+        super().__init__()
+        self.inner_model = Network(**network)
+        self.diffusion = diffusion
+
+    def _coefficients(self, sigma: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """c_in, c_skip and c_out, shaped to scale images, and c_noise."""
+        sigma_data = self.diffusion["sigma_data"]
+        s = (sigma**2 + self.diffusion["sigma_offset"] ** 2).sqrt()
+        v = _column(s**2 + sigma_data**2)
+        return v.rsqrt(), sigma_data**2 / v, _column(s) * sigma_data * v.rsqrt(), s.log() / 4
+
+    def network_output(self, x: Tensor, sigma: Tensor, given: Conditions) -> Tensor:
+        """F."""
+        c_in, _, _, c_noise = self._coefficients(sigma)
+        c_context = torch.zeros_like(sigma) if given.sigma_context is None else given.sigma_context.log() / 4
+        context = given.context / self.diffusion["sigma_data"]
+        return self.inner_model(c_in * x, c_noise, context, c_context, given.actions).float()
+
+    def forward(self, x: Tensor, sigma: Tensor, given: Conditions) -> Tensor:
+        """D."""
+        _, c_skip, c_out, _ = self._coefficients(sigma)
+        return quantise(c_skip * x + c_out * self.network_output(x, sigma, given))
+
+    def context_draw(self, noise: Noise, channels: int, *size: int) -> Tensor:
+        """Normal draws for a stacked context. Those of the newest frames do not depend on its length."""
+        older = channels - 3 * self.inner_model.context_frames
+        newest = noise.normal(channels - older, *size)
+        return torch.cat([noise.branch("older").normal(older, *size), newest], dim=1) if older else newest
+
+    def _draw_sigma(self, noise: Noise) -> Tensor:
+        d = self.diffusion
+        return (noise.normal() * d["scale"] + d["loc"]).exp().clamp(d["sigma_min"], d["sigma_max"])
+
+    def loss(self, target: Tensor, context: Tensor, actions: Tensor | None, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Each row's mean squared error in F, (B,), and its estimate of the target before quantising."""
+        offset, size = self.diffusion["sigma_offset"], target.shape[2:]
+        given = Conditions(context, actions)
+        if self.diffusion["noise_context"]:
+            given.sigma_context = self._draw_sigma(noise)
+            shift = offset * self.context_draw(noise, context.shape[1], 1, 1)
+            grain = _column(given.sigma_context) * self.context_draw(noise, context.shape[1], *size)
+            given.context = context + shift + grain
+        sigma = self._draw_sigma(noise)
+        x = target + offset * noise.normal(3, 1, 1) + _column(sigma) * noise.normal(3, *size)
+        _, c_skip, c_out, _ = self._coefficients(sigma)
+        output = self.network_output(x, sigma, given)
+        errors = (output - (target - c_skip * x) / c_out).square().mean(dim=(1, 2, 3))
+        return errors, c_skip * x + c_out * output

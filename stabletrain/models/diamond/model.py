@@ -1,0 +1,200 @@
+"""DIAMOND as a `WorldModel`: the dynamics model and, where a checkpoint has one, its frozen upsampler."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from diffusers.configuration_utils import register_to_config
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stabletrain.actions import ActionSpace
+from stabletrain.config.schema import ModelSettings
+from stabletrain.errors import UserError
+from stabletrain.models.base import FORMAT, Prediction, Seed, Windows, World, WorldModel
+from stabletrain.models.diamond import presets
+from stabletrain.models.diamond.denoiser import Conditions, Denoiser, quantise
+from stabletrain.models.diamond.export import write_agent
+from stabletrain.models.diamond.sampler import Sampler
+from stabletrain.pixels import to_float, to_uint8
+from stabletrain.randomness import Noise
+
+
+def _stack(frames: Tensor) -> Tensor:
+    return rearrange(frames, "b n c h w -> b (n c) h w")
+
+
+class DiamondModel(WorldModel):
+    """`dynamics` and `upsampling` each hold `network`, `diffusion` and `sampler`; the latter a `factor` too."""
+
+    upstream_format = "diamond"
+
+    @register_to_config
+    def __init__(
+        self,
+        variant: str,
+        frame_size: list[int],
+        action_space: dict[str, Any],
+        dynamics: dict[str, Any],
+        upsampling: dict[str, Any] | None = None,
+        older_frames: int = 0,
+        methods: dict[str, Any] | None = None,
+        format: int = FORMAT,
+    ) -> None:
+        super().__init__()
+        self.register_to_config(methods=methods or {})
+        self._action_space = ActionSpace(**action_space)
+        self.denoiser = Denoiser(dynamics["network"], dynamics["diffusion"])
+        self.upsampler = None
+        if upsampling:
+            self.upsampler = Denoiser(upsampling["network"], upsampling["diffusion"]).requires_grad_(False)
+        if older_frames:
+            self.denoiser.inner_model.add_older_inputs(older_frames)
+
+    @property
+    def context_length(self) -> int:
+        return self.denoiser.inner_model.context_frames + self.config["older_frames"]
+
+    @property
+    def upsampling_factor(self) -> int | None:
+        return self.config["upsampling"]["factor"] if self.upsampler else None
+
+    @property
+    def action_table(self) -> Tensor:
+        return self.denoiser.inner_model.get_parameter("act_emb.0.weight")
+
+    @property
+    def sampler(self) -> Sampler:
+        return Sampler(**self.config["dynamics"]["sampler"])
+
+    def configure(self, settings: ModelSettings) -> None:
+        variant, dynamics, upsampling = (self.config[key] for key in ("variant", "dynamics", "upsampling"))
+        sampler = dynamics["sampler"]
+        if name := settings.sampler.preset:
+            sampler = asdict(presets.SAMPLERS[variant][name])
+            upsampling = upsampling and upsampling | {"sampler": asdict(presets.SAMPLERS["upsampler"][name])}
+        sampler = sampler | settings.sampler.model_dump(exclude={"preset"}, exclude_none=True)
+        noise = {"loc": settings.noise.loc, "scale": settings.noise.scale, "noise_context": settings.noise.context}
+        diffusion = dynamics["diffusion"] | {key: value for key, value in noise.items() if value is not None}
+        if variant == "atari" and (sampler["s_cond"] or diffusion["noise_context"]):
+            raise UserError(
+                "The Atari variant cannot be told that its context is noisy. "
+                "Unset model.sampler.s_cond and model.noise.context."
+            )
+        if sampler["sigma_min"] > sampler["sigma_max"]:
+            raise UserError("model.sampler.sigma_min is above model.sampler.sigma_max. Lower it.")
+        self.denoiser.diffusion = diffusion
+        dynamics = dynamics | {"sampler": sampler, "diffusion": diffusion}
+        self.register_to_config(dynamics=dynamics, upsampling=upsampling)
+
+    def describe(self) -> dict[str, Any]:
+        samplers = {"sampler": asdict(self.sampler)}
+        if self.upsampler:
+            samplers["upsampler"] = self.config["upsampling"]["sampler"]
+        return {"backbone": f"diamond-{self.config['variant']}", **super().describe(), **samplers}
+
+    def extend_context(self, length: int) -> None:
+        if length == self.context_length:
+            return
+        if length < self.context_length or self.config["older_frames"]:
+            raise UserError(
+                f"methods.long_context.length is {length}, but the checkpoint is trained on "
+                f"{self.context_length} frames. A context can be lengthened once, and never shortened: "
+                f"set it to {self.context_length}, or start from another checkpoint."
+            )
+        older = length - self.context_length
+        self.denoiser.inner_model.add_older_inputs(older)
+        self.register_to_config(older_frames=older)
+
+    def hidden_kernels(self) -> list[nn.Parameter]:
+        return [weight for weight in self.denoiser.inner_model.unet.parameters() if weight.ndim == 4]
+
+    def embed(self, actions: Tensor) -> Tensor:
+        """A multi-hot action is the sum of its rows."""
+        return actions @ self.action_table
+
+    @torch.no_grad()
+    def denoise(
+        self,
+        noisy: Tensor,
+        sigma: Tensor | float,
+        context: Tensor,
+        actions: Any,
+        sigma_context: Tensor | float | None = None,
+    ) -> Tensor:
+        """D, for `noisy` (B,3,H,W), `context` (B,n,3,H,W) in [-1, 1] and the action taken at each of those."""
+        if context.shape[1] != self.context_length:
+            raise UserError(f"The model takes {self.context_length} context frames, not {context.shape[1]}.")
+        ones = noisy.new_ones(len(noisy))
+        given = Conditions(_stack(context), self.embed(self.encode_actions(actions, leading=2)))
+        if sigma_context is not None:
+            given.sigma_context = torch.as_tensor(sigma_context).to(ones) * ones
+        return self.denoiser(noisy, torch.as_tensor(sigma).to(ones) * ones, given)
+
+    def predict(self, windows: Windows, noise: Noise, unroll: bool) -> Prediction:
+        embedded = self.embed(windows.actions)
+        for extension in self.hooks():
+            embedded = extension.embed_actions(embedded, windows.actions, windows.inverse)
+        n, frames = self.context_length, list(windows.frames.unbind(1))
+        results = []
+        for t in range(n, len(frames)):
+            context = torch.cat(frames[t - n : t], dim=1)
+            errors, estimate = self.denoiser.loss(frames[t], context, embedded[:, t - n : t], noise)
+            results.append((errors, estimate, quantise(estimate.detach())))
+            if unroll:
+                frames[t] = results[-1][2]
+        return Prediction(*(torch.stack(column, dim=1) for column in zip(*results, strict=True)))
+
+    def upsampler_context(self, small: Tensor, previous: Tensor) -> Tensor:
+        """The previous full-size frame, then the new small one enlarged. Both are in [-1, 1]."""
+        return torch.cat([previous, F.interpolate(small, previous.shape[2:], mode="bicubic")], dim=1)
+
+    @torch.no_grad()
+    def upsample(self, frames: Tensor, previous: Tensor, seed: Seed = 0) -> Tensor:
+        if self.upsampler is None:
+            raise UserError("This checkpoint has no upsampler.")
+        sampler = Sampler(**self.config["upsampling"]["sampler"])
+        noise = self.noise(seed, len(frames), "upsample")
+        full, outputs = to_float(previous.to(self.device)), []
+        for small in to_float(frames.to(self.device)).unbind(1):
+            full = sampler.sample(self.upsampler, Conditions(self.upsampler_context(small, full)), noise)
+            outputs.append(to_uint8(full).to(frames.device))
+        return torch.stack(outputs, dim=1)
+
+    def export_upstream(self, path: Path) -> list[Path]:
+        return write_agent(path, dict(self.config), self.state_dict() | self.other_parts)
+
+    def _start(self, frames: Tensor, actions: Tensor, noise: Noise) -> World:
+        return DiamondWorld(self, frames, actions, noise)
+
+
+class DiamondWorld(World):
+    def __init__(self, model: DiamondModel, frames: Tensor, actions: Tensor, noise: Noise) -> None:
+        self.model = model
+        self.context = _stack(frames)
+        self.actions = actions  # between the context frames: one fewer than those
+        self.noise = noise
+
+    @torch.no_grad()
+    def step(self, action: Any) -> Tensor:
+        model, sampler = self.model, self.model.sampler
+        vectors = model.encode_actions(action, leading=1)
+        if len(vectors) != len(self.context):
+            raise UserError(f"Got {len(vectors)} actions for {len(self.context)} rows. Give one per row.")
+        actions = torch.cat([self.actions, vectors[:, None]], dim=1)
+        given = Conditions(self.context, model.embed(actions))
+        extra = self.noise.branch("revise")
+
+        def resample(x: Tensor, sigma: float) -> Tensor:
+            return sampler.starting_at(sigma).sample(model.denoiser, given, extra, x)
+
+        frame = sampler.sample(model.denoiser, given, self.noise)
+        for extension in model.hooks():
+            frame = extension.revise(frame, resample, extra)
+        if not frame.isfinite().all():  # as uint8 it would pass for a black frame
+            raise UserError("The model produced NaN pixels, so its weights are unusable. Use other weights.")
+        self.context = torch.cat([self.context[:, 3:], frame], dim=1)
+        self.actions = actions[:, 1:]
+        return to_uint8(frame)
