@@ -1,0 +1,5 @@
+# Fine-tune an Atari checkpoint with no method. The game moves on by itself, so WS says little.
+#   stabletrain train atari/control model.checkpoint=RUN data.path=RUN/dataset
+extends: train/diamond-atari
+eval:
+  every: 400

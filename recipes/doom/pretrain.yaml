@@ -1,0 +1,24 @@
+# Train the bundled model, checkpoints/doom-small, from random weights.
+#   stabletrain train doom/pretrain
+model:
+  new: {variant: csgo, cond_channels: 128, channels: [32, 32, 64], depth: 1}
+  # It draws a frame in one step from the highest noise level, so most of training happens there.
+  noise: {loc: 3.2, scale: 2.2, context: false}
+  sampler: {steps: 1, sigma_max: 20, s_cond: 0}
+data:
+  record: {episodes: 500, length: 200, seed: 0}
+train:
+  steps: 10000
+  batch_size: 8
+  optimizer: soap
+  lr: 1.5e-3
+  warmup_steps: 50
+  decay_share: 0.4
+  padding: repeat
+  # First learn motion from real frames; then to live on its own outputs, and keep their texture.
+  contexts: pool
+  pool: {streams: 16, max_length: 24, from_step: 3000, ramp_steps: 3000}
+  sharpness: {edges: 4, texture: 20, texture_from_step: 3000}
+  log_every: 100
+eval:
+  every: 0

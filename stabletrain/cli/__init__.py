@@ -1,0 +1,24 @@
+"""The `stabletrain` command. Heavy imports happen inside commands, so that `--help` is quick."""
+
+import gc
+import sys
+
+from stabletrain.cli.commands import app
+from stabletrain.errors import RunError, UserError
+
+
+def _fail(message: str, status: int) -> None:
+    print(message, file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    gc.set_threshold(100_000)  # importing torch makes millions of lasting objects, which need no scanning
+    try:
+        app(prog_name="stabletrain")
+    except UserError as error:
+        _fail(f"Error: {error}", 2)
+    except RunError as error:
+        _fail(str(error), error.status)
+    except OSError as error:  # a full disk or a folder that is not ours; the system's words say which
+        _fail(f"Error: {error}", 1)

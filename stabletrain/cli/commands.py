@@ -1,0 +1,170 @@
+"""One thin function per command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from stabletrain import __version__
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Recipe = Annotated[str, Argument(help="A shipped recipe (see `stabletrain recipes`) or a YAML file.")]
+Model = Annotated[
+    str, Argument(help="A run folder, an export, an upstream checkpoint, hf://owner/repo/path or doom-small.")
+]
+Settings = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings; values are YAML.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the resolved settings and stop.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def stabletrain(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Fine-tune diffusion world models for stability, and measure it.
+
+    Start with: stabletrain train quickstart
+    """
+
+
+@app.command()
+def train(recipe: Recipe, settings: Settings = None, dry_run: DryRun = False) -> None:
+    """Run a recipe. Repeat the command to resume it."""
+    from stabletrain.config.resolve import resolve_recipe
+    from stabletrain.config.sweep import is_sweep
+    from stabletrain.config.yaml_files import dump_yaml
+
+    if is_sweep(recipe):
+        return sweep(recipe, settings, dry_run)
+    config = resolve_recipe(recipe, settings or [])
+    if dry_run:
+        print(dump_yaml(config.model_dump()), end="")
+        return
+    from stabletrain.training import run
+
+    run.train(config)
+
+
+@app.command()
+def evaluate(model: Model, settings: Settings = None) -> None:
+    """Score a model's World Stability on held-out loops."""
+    from stabletrain.config.resolve import parse_overrides, validate
+    from stabletrain.config.schema import Config
+
+    overrides = parse_overrides(settings or [])
+    validate(Config, overrides)  # a misspelt key need not wait for torch
+    from stabletrain.evaluation.standalone import evaluation_config, score_saved_model
+    from stabletrain.outputs import REPORT, locked, write_config, write_marker
+    from stabletrain.report.run_page import write_run_report
+    from stabletrain.report.text import print_scores
+    from stabletrain.terminal import process_rank, say
+
+    config = evaluation_config(model, overrides)
+    out = Path(config.out or "").expanduser()
+    result = score_saved_model(config, out)
+    if process_rank() == 0:
+        results = {Path(model).name or model: result}
+        with locked(out):
+            write_marker(out, "evaluate")
+            write_config(out, config)
+            write_run_report(out, config, results, [], result.record["notes"])
+            result.save(out)
+        print_scores(results, result.record["notes"])
+        say(f"Report: {out / REPORT}")
+
+
+@app.command()
+def sweep(recipe: Recipe, settings: Settings = None, dry_run: DryRun = False) -> None:
+    """Run a recipe for each value in KEY=A,B,C, then compare the runs.
+
+    Several such keys make a grid. Repeat the command to go on after an interruption.
+    """
+    from stabletrain.config.sweep import plan_sweep
+
+    plan = plan_sweep(recipe, settings or [])
+    if dry_run:
+        for point in plan.points:
+            print(f"{plan.out}/{point.name}: {f'trained in {point.trained_in}' if point.trained_in else 'untrained'}")
+        return
+    from stabletrain.sweeping import run_sweep
+
+    run_sweep(plan)
+
+
+@app.command()
+def compare(
+    words: Annotated[list[str], Argument(metavar="RUN... [out=FOLDER]", help="Run or evaluation folders.")],
+) -> None:
+    """Write the paper's Table 1 and Figure 5 for scored runs."""
+    from stabletrain.errors import UserError
+
+    outs = [word.removeprefix("out=") for word in words if word.startswith("out=")] or ["runs/comparison"]
+    folders = [Path(word).expanduser() for word in words if not word.startswith("out=")]
+    if not folders or not outs[-1]:
+        raise UserError("Name the runs and a folder, as in: stabletrain compare runs/a runs/b out=table")
+    from stabletrain.report import comparison
+
+    comparison.compare(folders, Path(outs[-1]).expanduser())
+
+
+@app.command()
+def export(
+    model: Model,
+    to: Annotated[Path, Option(help="A new folder for diffusers; a new file, such as agent.pt, for diamond.")],
+    format: Annotated[str, Option(help="diffusers or diamond.")] = "diffusers",
+) -> None:
+    """Write a model for diffusers or for upstream DIAMOND."""
+    from stabletrain import exporting
+
+    exporting.export(model, format, to)
+
+
+@app.command()
+def record(settings: Settings = None) -> None:
+    """Record Doom episodes with true poses.
+
+    For example: stabletrain record out=data/doom episodes=100 length=200 seed=0 map=my_way_home
+    """
+    from stabletrain.config.resolve import parse_overrides, validate
+    from stabletrain.config.schema import RecordCommand
+
+    command = validate(RecordCommand, parse_overrides(settings or []))
+    from stabletrain.data.recorder import record_to
+
+    record_to(Path(command.out).expanduser(), command)
+
+
+@app.command()
+def recipes(
+    name: Annotated[str | None, Argument(help="The recipe to print or copy.")] = None,
+    to: Annotated[Path | None, Option(help="Copy it to this new file.")] = None,
+) -> None:
+    """List the shipped recipes, print one, or copy one to edit."""
+    from stabletrain.config.resolve import find_yaml
+    from stabletrain.errors import UserError
+    from stabletrain.files import require_free, write_text
+    from stabletrain.resources import bundled, yaml_names
+
+    shelf = bundled("recipes")
+    if name is None:
+        if to:
+            raise UserError("Name the recipe to copy, as in: stabletrain recipes doom/irp --to mine.yaml")
+        for shipped in yaml_names(shelf):
+            purpose = (shelf / f"{shipped}.yaml").read_text(encoding="utf-8").splitlines()[0]
+            print(f"{shipped:16}{purpose.removeprefix('# ')}")
+        return
+    path = find_yaml(name, [shelf], "recipe")
+    if to is None:
+        print(path.read_text(encoding="utf-8"), end="")
+        return
+    to = to / path.name if to.is_dir() else to
+    require_free(to, "--to")
+    write_text(to, path.read_text(encoding="utf-8"))
+    print(f"Wrote {to}. Run it with: stabletrain train {to}")

@@ -1,0 +1,45 @@
+"""Differences between models that ran the same loops. Pairing removes the variation between starts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from stabletrain.config.resolve import differences
+from stabletrain.errors import UserError
+from stabletrain.evaluation.result import Result
+from stabletrain.metrics.intervals import estimate
+
+HIGHER_IS_BETTER = {"psnr", "ssim"}
+
+
+def require_same_protocol(results: Mapping[str, Result]) -> None:
+    (first, reference), *others = results.items()
+    problems = [
+        f"  {key}: {first} has {one}, {name} has {other}"
+        for name, result in others
+        for key, (one, other) in differences(reference.record["protocol"], result.record["protocol"]).items()
+    ]
+    if problems:
+        raise UserError(
+            "These runs were scored under different protocols, so their scores do not compare:",
+            *problems,
+            "Score each with `stabletrain evaluate`, on the same data.path and eval.* settings, and compare those.",
+        )
+
+
+def difference(one: Result, other: Result, name: str) -> dict[str, Any]:
+    """`one` less `other`, over the loops where both are defined."""
+    gaps = np.array(one.values(name), dtype=float) - np.array(other.values(name), dtype=float)
+    return estimate(gaps.tolist(), [loop["episode"] for loop in one.record["loops"]])
+
+
+def clear_leader(results: Sequence[Result], name: str) -> int | None:
+    """The result whose lead over each other one lies outside their paired interval, if there is one."""
+    sign = -1 if name in HIGHER_IS_BETTER else 1
+    means = {i: sign * r.scores[name]["mean"] for i, r in enumerate(results) if r.scores[name]["mean"] is not None}
+    if len(means) < 2:
+        return None
+    best = min(means, key=lambda index: means[index])
+    intervals = [difference(results[best], results[index], name)["ci95"] for index in means if index != best]
+    return best if all(ci and max(sign * end for end in ci) < 0 for ci in intervals) else None

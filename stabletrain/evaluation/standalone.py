@@ -1,0 +1,101 @@
+"""Scoring a saved model outside training. Under `accelerate launch`, the loops are split over the ranks."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from stabletrain.config.resolve import flatten, merge, read_recipe, validate, with_absolute_paths
+from stabletrain.config.schema import Config, MethodSettings
+from stabletrain.data.dataset import find_data, open_dataset
+from stabletrain.errors import Problems, UserError
+from stabletrain.evaluation.evaluator import Evaluator, Ranks, load_distances
+from stabletrain.evaluation.protocol import outward_action
+from stabletrain.evaluation.result import Result
+from stabletrain.files import digest
+from stabletrain.loading import open_model
+from stabletrain.methods import METHODS, set_methods
+from stabletrain.models.base import WorldModel
+from stabletrain.outputs import CONFIG, check_out, read_marker
+from stabletrain.resources import bundled, bundled_model
+
+_RELEASED = "eloialonso/diamond/csgo/"
+
+
+def _defaults(reference: str) -> dict[str, Any]:
+    """A run is scored as it was in training, the bundled model on Doom, and the released one on its spawns."""
+    path = Path(reference).expanduser()
+    for folder in [path, *path.absolute().parents[:2]] if path.is_dir() else []:  # model/, checkpoints/best/
+        marker = read_marker(folder)
+        if marker and marker["command"] == "train":
+            return {key: value for key, value in read_recipe(folder / CONFIG).items() if key in ("data", "eval")}
+    shipped = bundled_model("doom-small")
+    if bundled_model(reference) or (shipped and path.resolve() == shipped.resolve()):
+        return read_recipe(bundled("configs") / "data/doom.yaml")
+    if reference.removeprefix("hf://").startswith(_RELEASED):
+        return {"data": {"path": f"hf://{_RELEASED}spawn"}}
+    return {}
+
+
+def evaluation_config(reference: str, overrides: dict[str, Any]) -> Config:
+    defaults = _defaults(reference)
+    if "data.path" in flatten(overrides):  # the run's split was for the run's data
+        own = defaults.get("data", {})
+        if own.get("path") is None:
+            own.pop("test_split", None)
+    config = validate(Config, merge(merge(defaults, overrides), {"model": {"checkpoint": reference}}))
+    if unused := [key for key in flatten(overrides) if key.startswith("train.") and key != "train.accelerator"]:
+        raise UserError(
+            f"{', '.join(unused)}: `evaluate` does not train. Leave it out; for several devices, use "
+            "`accelerate launch -m stabletrain evaluate`."
+        )
+    if "seed" in overrides and "eval.seed" not in flatten(overrides):  # the only seed that matters here
+        config.eval.seed = config.seed
+    config = with_absolute_paths(config)
+    if config.out is None:
+        name = PurePosixPath(config.model.checkpoint or "").stem
+        config.out = f"runs/evaluate-{name}-{digest(config.model_dump())[:6]}"
+    return config
+
+
+def _set_methods(model: WorldModel, settings: MethodSettings) -> None:
+    """The model keeps its own methods, but for those that the user names."""
+    named = {name: settings.model_dump()[name] for name in settings.model_fields_set}
+    saved = model.config["methods"]
+    if untrained := [name for name in named if METHODS[name].needs_training and named[name] != saved.get(name)]:
+        raise UserError(f"methods.{untrained[0]} takes effect only through training. Use `stabletrain train`.")
+    set_methods(model, validate(MethodSettings, saved | named))
+
+
+def score_saved_model(config: Config, out: Path) -> Result:
+    """Every rank must call this."""
+    problems, model = Problems(), None
+    cuda = torch.cuda.is_available() and config.train.accelerator != "cpu"
+    if config.train.accelerator == "cuda" and not cuda:
+        problems.found.append("train.accelerator is cuda, but no GPU is visible. Unset it.")
+    with problems.noted():
+        check_out(out, "evaluate")
+    with problems.noted():
+        loaded = open_model(config)
+        model = loaded.model
+        _set_methods(model, config.methods)
+        outward_action(model.action_space, config.eval)
+    with problems.noted():
+        found = find_data(config.data, model.frame_size if model else (1, 1))
+    with problems.noted():
+        distances = load_distances(config.eval)
+    problems.check()
+    assert model is not None
+    dataset = open_dataset(found, config.data, model.frame_size, model.action_space)
+    evaluator = Evaluator(model, dataset, "test", config.eval, distances)
+    state = PartialState(cpu=not cuda)
+    if cuda:
+        torch.set_float32_matmul_precision("high")  # as in training
+    ranks = Ranks(state.process_index, state.num_processes, lambda value: gather_object([value]))
+    result = evaluator.score(model.to(state.device, memory_format=torch.channels_last), ranks)
+    state.destroy_process_group()
+    assert result is not None
+    result.record["model"]["settings"] = loaded.origin
+    return result

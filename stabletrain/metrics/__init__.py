@@ -1,0 +1,1 @@
+"""Functions of tensors: distances, World Stability and intervals."""

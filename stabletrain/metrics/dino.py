@@ -1,0 +1,66 @@
+"""1 - cosine between the DINOv2 class tokens of two frames."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from stabletrain.config.schema import DinoSettings
+from stabletrain.errors import UserError, summary
+from stabletrain.metrics.distance import Distance
+from stabletrain.tensor_files import tensors_sha256
+
+PATCH = 14
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def _between(u: Tensor, v: Tensor) -> Tensor:
+    """For unit vectors this is 1 - cos, and unlike that form it is exactly 0 for equal ones."""
+    return (u - v).square().sum(dim=1) / 2
+
+
+class Dino(Distance):
+    def __init__(self, settings: DinoSettings | None = None) -> None:
+        super().__init__()
+        from transformers import Dinov2Model
+        from transformers.utils import logging
+
+        self.settings = settings = settings or DinoSettings()
+        name = str(Path(settings.model).expanduser())
+        logging.disable_progress_bar()
+        try:
+            with torch.random.fork_rng(devices=[]):
+                self.network, report = Dinov2Model.from_pretrained(name, output_loading_info=True)
+        except Exception as error:  # the hub client, its HTTP library and the file readers all raise their own
+            raise UserError(
+                f"The DINO weights {name} cannot be downloaded or read: {summary(error)}. Set "
+                "eval.dino.model=FOLDER to a local copy, or leave dino out of eval.distances."
+            ) from error
+        if report["missing_keys"]:
+            raise UserError(f"eval.dino.model: {name} is not a whole DINOv2. Use one such as facebook/dinov2-small.")
+        self.float().eval().requires_grad_(False)
+
+    def features(self, frames: Tensor) -> Tensor:
+        """Of the whole frame: the stock centre crop would drop the sides, where a turn changes most."""
+        scale = self.settings.size / min(frames.shape[2:])
+        size = [round(side * scale / PATCH) * PATCH for side in frames.shape[2:]]
+        pixels = F.interpolate((frames + 1) / 2, size, mode="bicubic", antialias=True).clamp(0, 1)
+        mean, deviation = (frames.new_tensor(values)[:, None, None] for values in (MEAN, DEVIATION))
+        return F.normalize(self.network(pixel_values=(pixels - mean) / deviation).pooler_output)
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return _between(self.features(x), self.features(y))
+
+    def triangle(self, a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        a, b, c = map(self.features, (a, b, c))
+        return _between(a, c), _between(a, b), _between(c, b)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "token": "class, after the final norm",
+            "resize": "whole frame, bicubic, to multiples of 14",
+            "short_side": self.settings.size,
+            "weights_sha256": tensors_sha256(self.network.state_dict()),
+        }

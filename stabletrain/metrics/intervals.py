@@ -1,0 +1,38 @@
+"""Means with 95% bootstrap intervals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from stabletrain.randomness import generator
+
+RESAMPLES = 4000
+FEWEST_GROUPS = 5
+
+
+def resampling_unit(groups: Sequence[Any]) -> str:
+    """Loops that start in one episode are alike, so whole episodes are resampled, if there are enough."""
+    return "episodes" if len(set(groups)) >= FEWEST_GROUPS else "loops"
+
+
+def estimate(values: Sequence[float | None], groups: Sequence[Any]) -> dict[str, Any]:
+    """`mean`, `ci95`, `n` and `undefined`. None and NaN are undefined: counted, and left out of the mean.
+
+    The percentiles are widened for small samples (Hesterberg, 2015), where the plain ones cover too rarely.
+    """
+    numbers = np.array(values, dtype=np.float64)
+    defined = np.isfinite(numbers)
+    result: dict[str, Any] = {"mean": None, "ci95": None, "n": len(numbers), "undefined": int((~defined).sum())}
+    if not defined.any():
+        return result
+    result["mean"] = float(numbers[defined].mean())
+    labels = np.array(groups) if resampling_unit(groups) == "episodes" else np.arange(len(numbers))
+    _, member = np.unique(labels[defined], return_inverse=True)
+    sums, counts = np.bincount(member, numbers[defined]), np.bincount(member)
+    if (units := len(sums)) > 1:
+        picks = generator("bootstrap").integers(units, size=(RESAMPLES, units))
+        tail = special.ndtr(-np.sqrt(units / (units - 1)) * special.stdtrit(units - 1, 0.975))
+        result["ci95"] = np.quantile(sums[picks].sum(1) / counts[picks].sum(1), [tail, 1 - tail]).tolist()
+    return result

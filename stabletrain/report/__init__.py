@@ -1,0 +1,1 @@
+"""Tables, plots, film strips and the HTML pages."""

@@ -1,0 +1,60 @@
+"""Frames as film strips, sprites and videos."""
+
+import base64
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from einops import rearrange
+from PIL import Image, ImageDraw, ImageFont
+
+STRIP_FRAMES = 9
+TILE_WIDTH = 112  # at least; small frames are enlarged without smoothing
+_GAP, _LINE = 3, 20
+
+
+def data_url(image: Image.Image, lossless: bool = True) -> str:
+    kind, buffer = "png" if lossless else "jpeg", io.BytesIO()
+    image.save(buffer, kind, quality=90)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def sprite_url(video: np.ndarray) -> str:
+    """All frames, one below the other. Small frames stay exact, since every pixel of them shows."""
+    image = Image.fromarray(rearrange(video, "t c h w -> (t h) w c"))
+    return data_url(image, lossless=video.shape[3] <= 128 or image.height > 65_000)
+
+
+def _enlarged(video: np.ndarray, factor: int) -> np.ndarray:
+    return rearrange(video, "t c h w -> t h w c").repeat(factor, axis=1).repeat(factor, axis=2)
+
+
+def film_strips(videos: Mapping[str, np.ndarray]) -> Image.Image:
+    """A captioned row for each loop: its real first frame, the turning point in the middle, its last frame."""
+    count, _, height, width = next(iter(videos.values())).shape
+    times = np.unique(np.linspace(0, count - 1, STRIP_FRAMES).round().astype(int))
+    factor = -(-TILE_WIDTH // width)
+    across, down = width * factor + _GAP, height * factor + _LINE
+    image = Image.new("RGB", (len(times) * across - _GAP, len(videos) * down + _LINE), "white")
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(13)
+    names = {0: "a: real start", count // 2: "b: turn back", count - 1: "c: return"}
+    for column, time in enumerate(times):
+        draw.text((column * across, len(videos) * down + 3), names.get(time, f"step {time}"), "dimgray", font)
+    for row, (caption, video) in enumerate(videos.items()):
+        draw.text((0, row * down + 3), caption, "black", font)
+        for column, frame in enumerate(_enlarged(video[times], factor)):
+            image.paste(Image.fromarray(frame), (column * across, row * down + _LINE))
+    return image
+
+
+def write_video(video: np.ndarray, path: Path) -> None:
+    import av
+
+    frames = _enlarged(video, 2 * -(-TILE_WIDTH // video.shape[3]))  # H.264 needs even sides
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("h264", rate=10)
+        stream.height, stream.width = frames.shape[1:3]
+        for frame in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        container.mux(stream.encode())

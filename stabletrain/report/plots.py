@@ -1,0 +1,83 @@
+"""Figures. They are built without pyplot, so they need no display and share no state."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from stabletrain.evaluation.result import Result
+from stabletrain.report.text import label
+
+
+@dataclass
+class Curve:
+    x: Sequence[Any]
+    scores: Sequence[Mapping[str, Any]]
+    """Each has `mean`, and perhaps `ci95`."""
+
+
+def _literal(text: object) -> str:
+    """Matplotlib reads $…$ as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def curves_figure(panels: Mapping[str, Mapping[str, Curve]], x_label: str) -> Figure:
+    """A panel per title, with a line and its interval per named curve."""
+    figure = Figure((max(3.6 * len(panels), 5), 3.3), dpi=130, layout="constrained")
+    lines: dict[str, Any] = {}
+    for axes, (title, curves) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        for name, curve in curves.items():
+            numeric = all(type(x) in (int, float) for x in curve.x)
+            x = curve.x if numeric else [_literal(x) for x in curve.x]
+            mean = np.array([score["mean"] for score in curve.scores], dtype=float)
+            low, high = np.array([score.get("ci95") or (None, None) for score in curve.scores], dtype=float).T
+            (lines[name],) = axes.plot(x, mean, marker="o" if len(x) < 40 else None, markersize=3.5)
+            axes.fill_between(x, low, high, color=lines[name].get_color(), alpha=0.15, linewidth=0)
+            if all(type(x) is int for x in curve.x):
+                axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.set(title=_literal(title), xlabel=_literal(x_label))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.2)
+    if len(lines) > 1:
+        figure.set_figheight(3.3 + 0.22 * -(-len(lines) // 2))
+        figure.legend(
+            list(lines.values()), list(map(_literal, lines)), loc="outside lower center", ncols=2, frameon=False
+        )
+    return figure
+
+
+def length_figure(results: Mapping[str, Result]) -> Figure:
+    """The paper's Figure 5: discrepancy, dynamics and WS against N, for the headline distance."""
+    first = next(iter(results.values()))
+    name, lengths = first.ws_names[0], sorted(first.record["protocol"]["lengths"])
+
+    def curves(part: str | None) -> dict[str, Curve]:
+        scores = {run: [r.record["by_length"][str(n)][name] for n in lengths] for run, r in results.items()}
+        return {run: Curve(lengths, [s[part] if part else s for s in own]) for run, own in scores.items()}
+
+    panels = {"Discrepancy d(a,c)": curves("discrepancy"), "Dynamics": curves("dynamics"), label(name): curves(None)}
+    return curves_figure(panels, "N, steps out")
+
+
+def similarity_figure(actions: Sequence[str], cosines: Sequence[Sequence[float]]) -> Figure:
+    """The paper's Figure 7. Opposites are neighbours, so success is a bright cell beside the diagonal."""
+    side = 3.5 + 0.11 * len(actions)
+    figure = Figure((side + 1, side), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(cosines, cmap="RdBu_r", vmin=-1, vmax=1), label="cosine similarity", shrink=0.7)
+    names = list(map(_literal, actions))
+    axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
+    axes.set_yticks(range(len(names)), names, fontsize=7)
+    axes.set(xlabel="inverse embedding", ylabel="ordinary embedding")
+    return figure
+
+
+def figure_url(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"

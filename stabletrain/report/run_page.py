@@ -1,0 +1,62 @@
+"""The report of one training run or one evaluation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from stabletrain.config.schema import Config
+from stabletrain.config.yaml_files import dump_yaml
+from stabletrain.evaluation.result import FIRST_LOOPS, Result
+from stabletrain.files import replacing
+from stabletrain.outputs import REPORT
+from stabletrain.report.page import Section, write_page
+from stabletrain.report.pictures import data_url, film_strips
+from stabletrain.report.plots import Curve, curves_figure, figure_url, length_figure, similarity_figure
+from stabletrain.report.text import label, protocol_sentence, score_rows
+
+STRIPS = "strips.png"
+
+
+def _curve(rows: Sequence[dict[str, Any]], name: str) -> dict[str, Curve]:
+    scores = [{"mean": row[name], "ci95": [row.get(f"{name}_low"), row.get(f"{name}_high")]} for row in rows]
+    return {"": Curve([row["step"] for row in rows], scores)}
+
+
+def _score_sections(out: Path, results: Mapping[str, Result], curve: Sequence[dict[str, Any]]) -> list[Section]:
+    first, last = next(iter(results.values())), max(results.values(), key=lambda r: r.record.get("step", 0))
+    sections = [Section("Scores", protocol_sentence(first), score_rows(results))]
+    if curve:
+        panels = {label(name): _curve(curve, name) for name in first.ws_names}
+        text = "On the validation loops, which pick the best checkpoint."
+        sections.append(Section("World Stability in training", text, image=figure_url(curves_figure(panels, "step"))))
+    strips = film_strips(
+        {
+            f"Loop {number}: {name}": result.videos[number]
+            for number in range(FIRST_LOOPS)
+            for name, result in results.items()
+            if number in result.videos
+        }
+    )
+    with replacing(out / STRIPS) as partial:
+        strips.save(partial, "png")
+    sections.append(Section("Film strips", "In a stable world, each row ends as it begins.", image=data_url(strips)))
+    if len(first.record["by_length"]) > 1:
+        sections.append(Section("Against loop length", image=figure_url(length_figure(results))))
+    if similarity := last.record.get("inverse_similarity"):
+        text = "If inverse prediction has worked, each action resembles the inverse of its opposite."
+        sections.append(Section("Inverse embeddings", text, image=figure_url(similarity_figure(**similarity))))
+    return sections
+
+
+def write_run_report(
+    out: Path, config: Config, results: Mapping[str, Result], rows: Sequence[dict[str, Any]], notes: list[str]
+) -> None:
+    """`rows` are those of metrics.jsonl. Without `results`, there is only the training curve."""
+    training, validation = ([row for row in rows if row["kind"] == kind] for kind in ("train", "validation"))
+    sections = _score_sections(out, results, validation) if results else []
+    if training:
+        titles = {"loss": "Loss", "lr": "Learning rate", "samples_per_second": "Samples per second"}
+        panels = {title: _curve(training, name) for name, title in titles.items()}
+        sections.append(Section("Training", image=figure_url(curves_figure(panels, "step"))))
+    details = config.model_dump(exclude=set() if training else {"train", "wandb"})
+    write_page(out / REPORT, out.absolute().name, sections, results, notes, dump_yaml(details))

@@ -1,0 +1,106 @@
+"""`stabletrain sweep`: one process per point, since each rank of a DDP run repeats its command."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from stabletrain.config.resolve import flatten
+from stabletrain.config.schema import Config
+from stabletrain.config.sweep import Point, Sweep
+from stabletrain.errors import RunError, UserError
+from stabletrain.evaluation.result import SCORES
+from stabletrain.files import digest, read_json, write_json
+from stabletrain.outputs import check_out, locked, write_marker
+from stabletrain.report.comparison import Entry, write_comparison
+from stabletrain.terminal import process_rank, say
+
+_SCORED_FROM = "scored_from.json"
+
+
+class _Commands:
+    """Runs `stabletrain` commands, and passes a SIGTERM or Ctrl-C on to the one in progress."""
+
+    def __init__(self) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+        self.received = 0
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._pass_on)
+
+    def _pass_on(self, number: int, frame: Any) -> None:
+        self.received = number
+        if self.process:  # a terminal has sent it the Ctrl-C already, and a second would skip its save
+            self.process.terminate()
+
+    def run(self, command: str, subject: str, settings: dict[str, Any]) -> int:
+        words = [f"{key}={value if key == 'out' else json.dumps(value)}" for key, value in flatten(settings).items()]
+        status = 0
+        if not self.received:
+            self.process = subprocess.Popen([sys.executable, "-m", "stabletrain", command, subject, *words])
+            status = self.process.wait()
+        if number := self.received or (status - 128 if status in (130, 143) else 0):
+            raise RunError("The sweep was interrupted. Repeat the command to go on.", 128 + number)
+        return status
+
+
+def _train(commands: _Commands, config: Config, out: Path, folder: str) -> int:
+    """A finished run is started too: it checks that its settings are unchanged, and returns."""
+    settings = config.model_dump() | {"out": str(out / folder)}
+    settings["wandb"]["group"] = config.wandb.group or out.absolute().name
+    recipe = out / "recipes" / f"{Path(folder).name}.yaml"
+    write_json(recipe, settings)  # JSON is YAML
+    return commands.run("train", str(recipe), {})
+
+
+def _score(commands: _Commands, point: Point, out: Path) -> int:
+    folder = out / point.name
+    if point.trained_in is None:
+        model, weights = point.training.model.checkpoint or "", None
+    else:
+        model, weights = str(out / point.trained_in), read_json(out / point.trained_in / SCORES)["step"]
+    stamp = {"digest": digest([model, weights, point.scoring])}
+    if (folder / _SCORED_FROM).exists() and read_json(folder / _SCORED_FROM) == stamp and (folder / SCORES).exists():
+        return 0
+    status = commands.run("evaluate", model, point.scoring | {"out": str(folder)})
+    if status == 0:
+        write_json(folder / _SCORED_FROM, stamp)
+    return status
+
+
+def run_sweep(sweep: Sweep) -> None:
+    out = Path(sweep.out).expanduser()
+    if process_rank() > 0:
+        raise UserError("A sweep starts its own processes. Run it once, without torchrun or srun; set train.devices.")
+    check_out(out, "sweep")
+    with locked(out):
+        write_marker(out, "sweep")
+        commands, trained, failed, entries = _Commands(), {}, {}, []
+        for number, point in enumerate(sweep.points, 1):
+            say(f"\nPoint {number} of {len(sweep.points)}: {point.name}")
+            status = 0
+            if point.trained_in is not None:
+                if point.trained_in not in trained:
+                    trained[point.trained_in] = _train(commands, point.training, out, point.trained_in)
+                status = trained[point.trained_in]
+                if not status and not (out / point.trained_in / SCORES).exists():
+                    raise UserError(
+                        f"{point.name} trained without WS, so there is nothing to compare. Set data.actions."
+                    )
+            if not status and point.trained_in != point.name:
+                status = _score(commands, point, out)
+            if status:
+                failed[point.name] = status
+            else:
+                entries.append(Entry.read(out / point.name, point.name, point.values))
+                if point.trained_in:
+                    seconds = read_json(out / point.trained_in / SCORES)["cost"]["training_seconds"]
+                    entries[-1].result.record["cost"]["training_seconds"] = seconds
+        failures = [f"{name} failed with exit status {status}." for name, status in failed.items()]
+        if entries:
+            write_comparison(out, entries, sweep.paper, failures)
+    if failed:
+        lines = [f"{len(failed)} of {len(sweep.points)} points failed; their errors are above.", *failures]
+        status = 2 if not entries and set(failed.values()) == {2} else 1
+        raise RunError("\n".join([*lines, "Repeat the command to try them again."]), status)

@@ -1,0 +1,1 @@
+"""The training run. Only this package knows Lightning."""

@@ -1,0 +1,134 @@
+"""How many ranks there are, who starts them, and the `Trainer` for that."""
+
+import logging
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins import environments
+from lightning.pytorch.strategies import DDPStrategy
+from torch import distributed
+
+from stabletrain.config.schema import TrainSettings
+from stabletrain.errors import RunError, UserError, summary
+from stabletrain.evaluation.evaluator import Ranks
+from stabletrain.terminal import process_rank
+from stabletrain.training.samples import BatchPlan
+
+_PRECISIONS: dict[str, Any] = {"float32": "32-true", "bf16-mixed": "bf16-mixed", "fp16-mixed": "16-mixed"}
+
+
+def _gather(value: Any) -> list[Any]:
+    values: list[Any] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(values, value)
+    return values
+
+
+def current_ranks() -> Ranks:
+    if not distributed.is_initialized():
+        return Ranks()
+    return Ranks(distributed.get_rank(), distributed.get_world_size(), _gather)
+
+
+def write_on_first_rank(what: str, write: Callable[[], None]) -> None:
+    """Every rank must call this. If the first cannot write, all stop together."""
+    ranks, failure = current_ranks(), None
+    if ranks.rank == 0:
+        try:
+            write()
+        except Exception as error:  # torch and safetensors wrap the system's error in types of their own
+            failure = summary(error.__context__ if isinstance(error.__context__, OSError) else error)
+    if failure := ranks.gather(failure)[0]:
+        raise RunError(
+            f"Cannot write {what}: {failure}. The last checkpoint is intact. Free some disk space, or mend the "
+            "folder's permissions, and repeat the command to resume."
+        )
+
+
+@dataclass(frozen=True)
+class Launch:
+    launcher: Literal["self", "torchrun", "slurm"]
+    nodes: int
+    devices: int
+    """Per node."""
+    accelerator: str
+
+    @classmethod
+    def detect(cls, train: TrainSettings) -> "Launch":
+        env = os.environ
+        launcher: Literal["self", "torchrun", "slurm"] = "self"
+        ranks = devices = train.devices or 1
+        if "TORCHELASTIC_RUN_ID" in env:
+            launcher, ranks, devices = "torchrun", int(env["WORLD_SIZE"]), int(env["LOCAL_WORLD_SIZE"])
+        elif environments.SLURMEnvironment.detect() and int(env["SLURM_NTASKS"]) > 1:
+            launcher, ranks = "slurm", int(env["SLURM_NTASKS"])
+            devices = ranks // int(env.get("SLURM_NNODES", 1))
+        if launcher != "self" and train.devices not in (None, 1, devices):
+            raise UserError(
+                f"train.devices is {train.devices}, but {launcher} started {devices} processes on each node. "
+                "Leave train.devices unset."
+            )
+        gpus = torch.cuda.device_count()
+        accelerator = ("cuda" if gpus else "cpu") if train.accelerator == "auto" else train.accelerator
+        if accelerator == "cuda" and gpus < devices:
+            raise UserError(
+                f"{devices} GPU(s) are needed on this node, and {gpus} are visible. Lower train.devices, or "
+                "set train.accelerator=cpu."
+            )
+        if accelerator == "cpu" and train.precision == "fp16-mixed":
+            raise UserError("train.precision=fp16-mixed needs a GPU. Use float32 or bf16-mixed.")
+        BatchPlan.of(train, ranks)
+        return cls(launcher, ranks // devices, devices, accelerator)
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * self.devices
+
+    @property
+    def is_child(self) -> bool:
+        """Whether this process was started by Lightning, from the one that the user started."""
+        return self.launcher == "self" and process_rank() > 0
+
+    def trainer(self, train: TrainSettings, steps: int, callbacks: Sequence[Callback]) -> Trainer:
+        for name in ("lightning.pytorch", "lightning.fabric"):  # banners, and tips on features we replace
+            logging.getLogger(name).setLevel(logging.ERROR)
+        warnings.filterwarnings("ignore", module=r"lightning\.")
+        if self.accelerator == "cuda":
+            torch.set_float32_matmul_precision("high")
+        if self.is_child:
+            threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
+        environment = {
+            "self": environments.LightningEnvironment,
+            "torchrun": environments.TorchElasticEnvironment,
+            "slurm": lambda: environments.SLURMEnvironment(auto_requeue=False),
+        }[self.launcher]
+        return Trainer(
+            accelerator=self.accelerator,
+            devices=self.devices,
+            num_nodes=self.nodes,
+            strategy=DDPStrategy(broadcast_buffers=False) if self.ranks > 1 else "auto",
+            plugins=[environment()],
+            precision=_PRECISIONS[train.precision],
+            max_steps=steps,
+            accumulate_grad_batches=BatchPlan.of(train, self.ranks).accumulation,
+            gradient_clip_val=train.gradient_clip,
+            callbacks=list(callbacks),
+            use_distributed_sampler=False,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+
+
+def _exit_with_parent(parent: int) -> None:
+    """Lightning's first rank watches the others, but nothing watches it."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)

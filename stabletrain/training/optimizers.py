@@ -1,0 +1,42 @@
+"""The choice of optimizer, its parameter groups, and the learning rate's schedule."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from stabletrain.config.schema import TrainSettings
+from stabletrain.models.base import Moments, WorldModel
+from stabletrain.training.muon import Muon
+from stabletrain.training.soap import Soap
+
+
+def learning_rate(train: TrainSettings, step: int) -> float:
+    """The rate of the update that follows `step` finished ones. As upstream, the first has rate 0."""
+    warm = min(1, step / train.warmup_steps) if train.warmup_steps else 1
+    cool = min(1, (train.steps - step) / (train.decay_share * train.steps)) if train.decay_share else 1
+    return train.lr * warm * cool
+
+
+def build_optimizer(model: WorldModel, train: TrainSettings, moments: Moments) -> torch.optim.Optimizer:
+    """Weights of linear and convolution layers decay; biases, embeddings and norm weights do not."""
+    muon = model.hidden_kernels() if train.optimizer == "muon" else []
+    layers = {module.weight for module in model.modules() if isinstance(module, nn.Linear | nn.Conv2d)}
+    taken = set(muon)
+    rest = [weight for weight in model.parameters() if weight.requires_grad and weight not in taken]
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in rest if weight in layers]},
+        {"params": [weight for weight in rest if weight not in layers], "weight_decay": 0.0},
+    ]
+    if muon:
+        return Muon([*groups, {"params": muon, "muon": True}], lr=train.lr, weight_decay=train.weight_decay)
+    if train.optimizer == "soap":
+        return Soap(groups, lr=train.lr, weight_decay=train.weight_decay)
+    optimizer = torch.optim.AdamW(groups, lr=train.lr, weight_decay=train.weight_decay)
+    for name, state in moments.items():
+        weight = model.get_parameter(name)
+        optimizer.state[weight] = {
+            "step": torch.as_tensor(state["step"], dtype=torch.float32).clone(),
+            **{key: torch.empty_like(weight).copy_(state[key]) for key in ("exp_avg", "exp_avg_sq")},
+        }
+    return optimizer

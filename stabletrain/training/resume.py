@@ -1,0 +1,64 @@
+"""Whether a command may continue the run that is already in `out`."""
+
+from pathlib import Path
+from typing import Any
+
+from stabletrain.config.resolve import differences, read_recipe, validate
+from stabletrain.config.schema import Config
+from stabletrain.errors import UserError
+from stabletrain.outputs import CONFIG
+
+# These change speed, logging or where things lie, and no result.
+_FREE = (
+    "out",
+    "wandb",
+    *(f"train.{key}" for key in ("devices", "accelerator", "max_device_batch", "workers")),
+    *(f"train.{key}" for key in ("save_every", "keep", "log_every")),
+    "eval.batch_size",
+)
+# Paths may move. What they hold is compared, under these names.
+PATHS = {
+    "model.checkpoint": "model",
+    "data.path": "data",
+    "data.test_split": "data",
+    "data.actions": "actions",
+    "eval.lpips.weights": "distances",
+    "eval.dino.model": "distances",
+}
+
+
+def stored_config(out: Path) -> Config:
+    return validate(Config, read_recipe(out / CONFIG), f"{out / CONFIG}: ")
+
+
+def _refusal(out: Path, changes: list[str]) -> UserError:
+    return UserError(
+        f"out: {out} holds a run with other settings, and resuming would mix the two:",
+        *(f"  {change}" for change in changes),
+        "Nothing was overwritten. Undo the change to resume, or choose a new folder with out=FOLDER.",
+    )
+
+
+def check_settings(out: Path, old: Config, new: Config) -> None:
+    def allowed(key: str, was: Any, now: Any) -> bool:
+        if key == "train.steps":
+            return now > was
+        if key == "eval.every":  # a curve may get denser, but step 0 cannot be scored afterwards
+            return bool(was) == bool(now)
+        return key in PATHS or key in _FREE or key.partition(".")[0] in _FREE
+
+    changed = differences(old.model_dump(), new.model_dump())
+    if changes := [f"{key}: was {was}, now {now}" for key, (was, now) in changed.items() if not allowed(key, was, now)]:
+        raise _refusal(out, changes)
+
+
+def check_contents(out: Path, old: Config, new: Config, was: dict[str, str], now: dict[str, str]) -> None:
+    """Compare fingerprints of the checkpoint, the data and the metric weights with those of the first launch."""
+    moved = differences(old.model_dump(), new.model_dump())
+    changes = []
+    for name in (name for name in now if was[name] != now[name]):
+        keys = [key for key, held in PATHS.items() if held == name]
+        named = [f"{key}: was {moved[key][0]}, now {moved[key][1]}" for key in keys if key in moved]
+        changes += named or [f"{' or '.join(keys)}: the content has changed"]
+    if changes:
+        raise _refusal(out, changes)

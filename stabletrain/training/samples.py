@@ -1,0 +1,92 @@
+"""The endless sequence of training samples, and which rank takes which.
+
+Sample i is place i mod B of step i // B, for a global batch of B. It depends on (seed, i) alone, so the
+number of ranks, accumulation and resuming change nothing.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import Dataset, Sampler
+
+from stabletrain.config.schema import TrainSettings
+from stabletrain.data.windows import Clips
+from stabletrain.errors import UserError
+from stabletrain.randomness import generator
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """How a global batch is spread over ranks and accumulation."""
+
+    ranks: int
+    device_batch: int
+    accumulation: int
+
+    @classmethod
+    def of(cls, train: TrainSettings, ranks: int) -> "BatchPlan":
+        share, left = divmod(train.batch_size, ranks)
+        if left:
+            raise UserError(
+                f"train.batch_size={train.batch_size} is global, and does not divide among {ranks} devices. "
+                f"Use a multiple of {ranks}, such as {(share + 1) * ranks}."
+            )
+        size = max(size for size in range(1, min(share, train.max_device_batch) + 1) if share % size == 0)
+        return cls(ranks, size, share // size)
+
+    def places(self, rank: int) -> range:
+        share = self.device_batch * self.accumulation
+        return range(rank * share, (rank + 1) * share)
+
+
+class SampleIndices(Sampler[int]):
+    """It has no length, so that Lightning sees one endless epoch."""
+
+    def __init__(self, batch_size: int, places: range, first_step: int) -> None:
+        self.batch_size, self.places, self.first_step = batch_size, places, first_step
+
+    def __iter__(self) -> Iterator[int]:
+        return (step * self.batch_size + p for step in itertools.count(self.first_step) for p in self.places)
+
+
+class WindowSamples(Dataset[dict[str, Any]]):
+    """Each sample is a clip of its own."""
+
+    def __init__(self, clips: Clips, train: TrainSettings, seed: int) -> None:
+        self.clips, self.train, self.seed = clips, train, seed
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        clip = self.clips.draw(generator(self.seed, "window", index), self.train.targets)
+        return self.clips.window(clip, 0, self.train.targets) | {"index": index}
+
+
+class StreamSamples(WindowSamples):
+    """Each sample is the next frame of a longer clip, a stream. A place visits its streams in turn.
+
+    `age` says how many frames of its stream the model has generated. Those frames are in `StreamPool`.
+    """
+
+    def __init__(self, clips: Clips, train: TrainSettings, seed: int) -> None:
+        super().__init__(clips, train, seed)
+        self._last_born: dict[tuple[int, int], int] = {}  # only a shortcut: births follow from the seed
+
+    def _length(self, born: int, place: int) -> int:
+        pool = self.train.pool
+        grown = min(1, max(0, born + 1 - pool.from_step) / max(1, pool.ramp_steps))
+        limit = min(1 + round(grown * (pool.max_length - 1)), self.clips.most_targets)
+        return int(generator(self.seed, "stream length", born, place).integers(limit)) + 1
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        step, place = divmod(index, self.train.batch_size)
+        streams = self.train.pool.streams
+        slot = step % streams
+        born = self._last_born.get((place, slot), slot)
+        born = slot if born > step else born
+        while step >= born + (length := self._length(born, place)) * streams:
+            born += length * streams
+        self._last_born[place, slot] = born
+        age = (step - born) // streams
+        clip = self.clips.draw(generator(self.seed, "stream", born, place), length)
+        return self.clips.window(clip, age, 1) | {"index": index, "age": age}

@@ -1,0 +1,99 @@
+"""The World Stability callback: a curve on validation loops, and test scores before and after."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stabletrain.evaluation.evaluator import Evaluator
+from stabletrain.evaluation.result import Result
+from stabletrain.files import read_json
+from stabletrain.loading import read_checkpoint, save_model
+from stabletrain.methods.inverse_prediction import InversePrediction
+from stabletrain.models.base import WorldModel
+from stabletrain.report.text import score_line
+from stabletrain.terminal import say
+from stabletrain.training.journal import Journal
+from stabletrain.training.launch import current_ranks, write_on_first_rank
+from stabletrain.training.module import FineTuner, StepCallback
+
+BEST = "checkpoints/best"
+
+
+def result_folder(out: Path, split: str, step: int) -> Path:
+    return out / f"evaluations/{split}-{step:07d}"
+
+
+def read_best(out: Path) -> dict[str, Any] | None:
+    """The step and validation score of the best model. It lies with those weights, so the two always agree."""
+    return read_json(out / BEST / "best.json") if (out / BEST / "best.json").exists() else None
+
+
+def _numbers(result: Result) -> dict[str, float | None]:
+    numbers = {}
+    for length, scores in result.record["by_length"].items():
+        suffix = "" if int(length) == result.length else f"_n{length}"
+        for name, score in scores.items():
+            low, high = score["ci95"] or (None, None)
+            name += suffix
+            numbers |= {name: score["mean"], f"{name}_low": low, f"{name}_high": high}
+            if "dynamics" in score:
+                numbers[f"{name}_undefined"] = score["undefined"]
+                numbers |= {f"{name}_{part}": score[part]["mean"] for part in ("discrepancy", "dynamics")}
+    return numbers
+
+
+class StabilityCallback(StepCallback):
+    """It draws from no shared random stream and changes no weight, so training is the same without it.
+
+    It follows the callback that saves. A scoring that is interrupted is made up for on resuming.
+    """
+
+    def __init__(
+        self, validation: Evaluator, test: Evaluator, out: Path, journal: Journal, stop: Callable[[], bool]
+    ) -> None:
+        self.validation, self.test, self.out, self.journal, self.stop = validation, test, out, journal, stop
+
+    def after_step(self, module: FineTuner) -> None:
+        step, last = module.step, module.step == module.settings.steps
+        if not last and step % self.validation.settings.every:
+            return
+        module.require_finite_weights()
+        self._score(self.validation, module.world_model, step)
+        if step == 0 or last:
+            self._score(self.test, module.world_model, step)
+        if last and (best := read_best(self.out)) and 0 < best["step"] < step:
+            model = read_checkpoint(str(self.out / BEST)).model.to(module.device)
+            self._score(self.test, model, best["step"])
+
+    at_start = after_step
+
+    def _score(self, evaluator: Evaluator, model: WorldModel, step: int) -> None:
+        split = evaluator.split
+        if self.journal.has(split, step) or not (result := evaluator.score(model, current_ranks(), self.stop)):
+            return
+        result.record["step"] = step
+        for method in model.hooks():
+            if isinstance(method, InversePrediction) and model.action_space.opposites:
+                names, cosines = method.similarity(model)
+                result.record["inverse_similarity"] = {"actions": names, "cosines": cosines.tolist()}
+
+        def write() -> None:
+            if split == "validation":
+                self._keep_if_best(model, result, step)
+            else:
+                result.save(result_folder(self.out, split, step))
+
+        write_on_first_rank(f"the scores of step {step}", write)
+        self.journal.add(split, step, _numbers(result), result)
+        say(f"Step {step}, {split}: {score_line(result)}")
+
+    def _keep_if_best(self, model: WorldModel, result: Result, step: int) -> None:
+        """A mean that leaves out undefined loops does not beat one that has fewer of them."""
+        name = result.ws_names[0]
+        score, best = result.scores[name], read_best(self.out)
+        to_beat = (best["undefined"], best["mean"]) if best else (math.inf, math.inf)
+        if score["mean"] is not None and (score["undefined"], score["mean"]) < to_beat:
+            note = {"step": step, "score": name, "mean": score["mean"], "undefined": score["undefined"]}
+            save_model(model, self.out / BEST, {"best.json": json.dumps(note)})
