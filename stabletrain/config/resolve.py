@@ -116,7 +116,7 @@ def with_absolute_paths(config: Config) -> Config:
     ):
         value = getattr(section, key)
         if isinstance(value, str) and Path(value).expanduser().exists():
-            setattr(section, key, os.path.abspath(Path(value).expanduser()))  # noqa: PTH100 (keeps links)
+            setattr(section, key, os.path.normpath(Path(value).expanduser().absolute()))
     return config
 
 

@@ -52,14 +52,14 @@ class Dashboard:
                 for row in read_history(path):
                     self._sent |= {(key.partition("/")[0], row.get(STEP, -1)) for key in row}
             self._run = wandb.init(
-                dir=self.out,
+                dir=self.out.absolute(),
                 id=self.run_id,
                 mode="offline" if self.offline else "online",
                 resume=None if self.offline else "allow",
                 project=settings.project,
                 entity=settings.entity,
                 group=settings.group,
-                name=settings.name or self.out.name,
+                name=settings.name or self.out.absolute().name,
                 config=self.config.model_dump(),
                 allow_val_change=True,
                 settings=wandb.Settings(console="off", init_timeout=60),

@@ -74,7 +74,7 @@ def prepare(config: Config, out: Path) -> Prepared:
     fingerprints, moments = {}, None
     with problems.noted():
         # A resumed run does not need the checkpoint that it began from.
-        if not (resumed and old and old.model.checkpoint == config.model.checkpoint):
+        if not (resumed and old and resume.same_checkpoint(old, config)):
             loaded = open_model(config, config.train.continue_moments and not resumed)
             model, moments = loaded.model, loaded.moments
             fingerprints["model"] = _weights_fingerprint(model)

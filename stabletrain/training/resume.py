@@ -1,5 +1,6 @@
 """Whether a command may continue the run that is already in `out`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,12 @@ PATHS = {
 
 def stored_config(out: Path) -> Config:
     return validate(Config, read_recipe(out / CONFIG), f"{out / CONFIG}: ")
+
+
+def same_checkpoint(old: Config, new: Config) -> bool:
+    """Whether both name one checkpoint, which need not exist any more."""
+    was, now = (os.path.normpath(Path(c.model.checkpoint or "").expanduser().absolute()) for c in (old, new))
+    return was == now
 
 
 def _refusal(out: Path, changes: list[str]) -> UserError:

@@ -1,0 +1,86 @@
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+from support import make_store, tiny_model
+
+from stabletrain.cli import main
+from stabletrain.config.yaml_files import dump_yaml
+from stabletrain.loading import save_model
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """One thread here and in every subprocess, so that results compare bit for bit; and no user's caches."""
+    os.environ.update(
+        OMP_NUM_THREADS="1",
+        MKL_NUM_THREADS="1",
+        STABLETRAIN_CACHE=str(tmp_path_factory.mktemp("cache")),
+        WANDB_DATA_DIR=str(tmp_path_factory.mktemp("wandb")),
+        GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
+    )
+    torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Files that are not part of the project: LPIPS's backbone, real Pong episodes, a trained Doom agent."""
+    folder = os.environ.get("STABLETRAIN_TEST_FILES")
+    if not folder:
+        pytest.skip("set STABLETRAIN_TEST_FILES to the folder of optional test files")
+    return Path(folder).absolute()
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """The real command's entry point, in this process and in an empty folder. It checks the exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["stabletrain", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        outcome = Outcome(stop.value.code or 0, *capsys.readouterr())
+        assert outcome.status == status, outcome.out + outcome.err
+        return outcome
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """A tiny model, a store of sliding textures, and a recipe that trains one on the other in seconds."""
+    folder = tmp_path_factory.mktemp("world")
+    save_model(tiny_model(), folder / "model")
+    make_store(folder / "store")
+    settings = {
+        "model": {"checkpoint": str(folder / "model")},
+        "data": {"path": str(folder / "store"), "test_split": 0.5},
+        "train": {"steps": 6, "batch_size": 4, "lr": 1e-3, "warmup_steps": 2, "save_every": 3, "log_every": 2},
+        "eval": {"every": 3, "episodes": 7, "length": 2, "distances": ["mse"], "context": 8},
+        "wandb": {"mode": "disabled"},
+    }
+    settings["train"]["accelerator"] = "cpu"
+    (folder / "tiny.yaml").write_text(dump_yaml(settings))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def recipe(world):
+    return world / "tiny.yaml"

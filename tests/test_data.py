@@ -1,0 +1,188 @@
+"""Readers, the episode store and splits."""
+
+import pickle
+import tarfile
+import tracemalloc
+
+import numpy as np
+import pytest
+from support import CSGO, SIZE, make_store, random_frames, snapshot, store_of, write_diamond_episode, write_hdf5
+
+from stabletrain import UserError
+from stabletrain.actions import ActionSpace
+from stabletrain.config.schema import DataSettings
+from stabletrain.data import csgo_hdf5
+from stabletrain.data.dataset import find_data, open_dataset
+from stabletrain.data.splits import split
+from stabletrain.data.store import Episode, EpisodeStore, Source, write_store
+
+STEPS = np.eye(51, dtype=np.float32)[:12]
+
+
+def read(path, size=SIZE, space=CSGO, **settings):
+    settings = DataSettings(path=str(path), **settings)
+    return open_dataset(find_data(settings, size), settings, size, space)
+
+
+def coloured(number):
+    """Red counts frames and green names the file, at five times the model's size."""
+    colours = np.array([[10 * t, number, 200] for t in range(12)], dtype=np.uint8)
+    return colours[:, :, None, None] * np.ones((SIZE[0] * 5, SIZE[1] * 5), np.uint8)
+
+
+def recordings(folder, numbers=(1, 2, 3, 5, 10, 19)):
+    for number in numbers:
+        write_hdf5(folder / f"hdf5_dm_july2021_{number}.hdf5", coloured(number), STEPS)
+    return folder
+
+
+def names(dataset, part):
+    return [dataset.store.index[episode]["name"][17:-5] for episode in getattr(dataset.splits, part)]
+
+
+def test_hdf5_is_rgb_in_numeric_order_and_follows_upstreams_split(tmp_path):
+    before = snapshot(recordings(tmp_path))
+    dataset = read(tmp_path)
+    assert (dataset.store.frames(4) == coloured(10)[..., : SIZE[0], : SIZE[1]]).all()
+    assert (dataset.store.actions(4) == STEPS[:11]).all()
+    assert (dataset.full_frame(4, 11) == coloured(10)[11]).all()
+    assert [names(dataset, part) for part in ("train", "validation", "test")] == [["1", "2", "10"], ["5"], ["3", "19"]]
+    assert snapshot(tmp_path) == before
+
+
+def test_tars_give_the_same_store_even_when_unpacked_beside_themselves(tmp_path):
+    loose = recordings(tmp_path / "loose")
+    (tmp_path / "packed").mkdir()
+    with tarfile.open(tmp_path / "packed/1_to_200.tar", "w") as tar:
+        for path in sorted(loose.iterdir(), reverse=True):
+            tar.add(path, f"../outside/{path.name}")
+    assert read(tmp_path / "packed").fingerprint == read(loose).fingerprint == read(tmp_path).fingerprint
+    assert (read(tmp_path / "packed").full_frame(0, 3) == coloured(1)[3]).all()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["loose", "packed"]
+
+
+def test_conversion_goes_on_from_a_damaged_file_once_it_is_mended(tmp_path, monkeypatch):
+    expected = read(recordings(tmp_path / "clean")).fingerprint
+    damaged = recordings(tmp_path / "data") / "hdf5_dm_july2021_10.hdf5"
+    damaged.write_bytes(damaged.read_bytes()[:5000])
+    with pytest.raises(UserError, match=r"_10\.hdf5 is missing, truncated"):
+        read(tmp_path / "data")
+    recordings(tmp_path / "data", [10])
+    reads, original = [], csgo_hdf5._read
+    monkeypatch.setattr(csgo_hdf5, "_read", lambda where, size: reads.append(where["hdf5"]) or original(where, size))
+    assert read(tmp_path / "data").fingerprint == expected
+    assert [path.rpartition("_")[2] for path in reads] == ["1.hdf5", "10.hdf5", "19.hdf5"]  # 1 checks the fit
+
+
+def test_half_written_episodes_are_cut_off(tmp_path):
+    episodes = [Episode(str(n), random_frames(3 + n, 3, 4, 4, seed=n), np.arange(2 + n)) for n in range(4)]
+    readers = {episode.name: lambda episode=episode: episode for episode in episodes}
+    with pytest.raises(ZeroDivisionError):
+        write_store(tmp_path, Source("test", 0, readers | {"2": lambda: 1 / 0}), "")
+    for name in ("frames.bin", "episodes.jsonl"):
+        with (tmp_path / name).open("ab") as file:
+            file.write(b'{"torn')
+    with pytest.raises(UserError, match="unfinished"):
+        EpisodeStore(tmp_path)
+    write_store(tmp_path, Source("test", 0, readers), "")
+    store = EpisodeStore(tmp_path)
+    for n, episode in enumerate(episodes):
+        assert (store.frames(n) == episode.frames).all() and (store.actions(n) == episode.actions).all()
+
+
+def test_memory_does_not_grow_with_the_data(tmp_path):
+    def episode():
+        return Episode("e", random_frames(100, 3, 30, 56), np.zeros(99, int))  # 0.5 MB
+
+    tracemalloc.start()
+    write_store(tmp_path, Source("test", 0, dict.fromkeys(map(str, range(60)), episode)), "")
+    store = EpisodeStore(tmp_path)
+    assert store.frames(59).shape == (100, 3, 30, 56)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6 and len(pickle.dumps(store)) < 1e5
+
+
+def test_diamond_episodes_keep_their_split_and_drop_the_last_action(tmp_path):
+    frames = random_frames(5, 3, *SIZE)
+    for place in ("train/000/00/2/2.pt", "train/000/10/0/10.pt", "test/000/00/0/0.pt"):
+        write_diamond_episode(tmp_path / "dataset" / place, frames, np.arange(5))
+    dataset = read(tmp_path, space=ActionSpace.named("atari/Pong"))
+    assert [entry["name"] for entry in dataset.store.index] == ["train/2", "train/10", "test/0"]
+    assert (dataset.store.frames(1) == frames).all() and dataset.store.actions(1).tolist() == [0, 1, 2, 3]
+    assert (dataset.splits.train, dataset.splits.validation, dataset.splits.test) == ([0, 1], [2], [2])
+    assert "share the only one" in dataset.notes[0]
+
+
+def test_processed_csgo_episodes_find_their_full_size_frames(tmp_path):
+    recordings(tmp_path / "full_res/1-200", [7])
+    info = {"original_file_id": "1-200/hdf5_dm_july2021_7.hdf5"}
+    write_diamond_episode(tmp_path / "low_res/test/000/00/0/0.pt", random_frames(12, 3, *SIZE), STEPS, info)
+    assert (read(tmp_path).full_frame(0, 2) == coloured(7)[2]).all()
+
+
+def test_real_pong_episodes(reference):
+    dataset = read(reference / "vectors/diamond/atari-run", (64, 64), ActionSpace.named("atari/Pong"))
+    assert dataset.store.lengths[dataset.splits.train].tolist() == [40, 25, 3]
+
+
+def test_shrinking_agrees_with_the_spawn_folders_small_frames(reference):
+    dataset = read(reference / "doom/spawn", (30, 56))
+    assert len(dataset.splits.test) == 64 and not dataset.splits.train
+    assert (dataset.store.frames(10) == np.load(reference / "doom/spawn/10/low_res.npy")).all()
+    assert (dataset.store.actions(10) == np.load(reference / "doom/spawn/10/act.npy")[:3]).all()
+
+
+def test_splits_never_share_an_episode(tmp_path):
+    rng = np.random.default_rng(0)
+    for count in (3, 4, 11, 40):
+        splits = split(make_store(tmp_path / str(count), count), float(rng.uniform(0.01, 0.99)))
+        assert sorted(splits.train + splits.validation + splits.test) == list(range(count))
+        assert splits.train and splits.validation and splits.test
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hdf5_dm_july2021_1.hdf5\nhdf5_dm_july2021_10.hdf5\n",
+        '\ufeffMy split\r\n\r\n"HDF5_DM_JULY2021_1.HDF5";\r\n  1-200\\hdf5_dm_july2021_10 \r\n',
+        "hdf5_dm_july2021_1.hdf5, hdf5_dm_july2021_10.hdf5\n# hdf5_dm_july2021_2.hdf5",
+    ],
+)
+def test_another_test_split(tmp_path, text):
+    (tmp_path / "split.txt").write_bytes(text.encode())
+    dataset = read(recordings(tmp_path / "data"), test_split=str(tmp_path / "split.txt"))
+    assert names(dataset, "test") + names(dataset, "validation") == ["1", "10"]
+
+
+@pytest.mark.parametrize(
+    ("episode", "cause"),
+    [
+        (Episode("b", random_frames(3, 3, 5, 5), STEPS[:2]), "those before it"),
+        (Episode("b", random_frames(3, 3, 4, 4), STEPS[:3]), "3 frames and 3 actions"),
+        (Episode("b", random_frames(3, 3, 4, 4), STEPS[:2] * np.nan), "not finite"),
+    ],
+)
+def test_a_bad_episode_is_named(tmp_path, episode, cause):
+    with pytest.raises(UserError, match=f"Episode b .*{cause}"):
+        store_of(tmp_path / "store", [Episode("a", random_frames(3, 3, 4, 4), STEPS[:2]), episode])
+
+
+def test_record_gives_true_poses_and_repeats_exactly(cli, tmp_path):
+    for out in ("one", "two"):
+        cli("record", f"out={out}", "episodes=2", "length=120")
+    store = EpisodeStore(tmp_path / "one")
+    assert store.fingerprint == EpisodeStore(tmp_path / "two").fingerprint
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["one", "two"]
+    assert store.frames(0).shape == (120, 3, 30, 56)
+    actions = np.concatenate([store.actions(0), store.actions(1)])
+    moves = np.concatenate([np.diff(store.poses(e), axis=0) for e in (0, 1)])
+    mouse = np.array([-1000, -500, -300, -200, -100, -60, -30, -20, -10, -4, -2, 0])
+    turns = actions[:, 13:36] @ np.concatenate([mouse, -mouse[-2::-1]]) / 10
+    assert (moves[:, 3] + 180) % 360 - 180 == pytest.approx(-turns, abs=0.02)  # negative mouse x turns left
+    yaw = np.radians(np.concatenate([store.poses(e)[1:, 3] for e in (0, 1)]))
+    ahead = moves[:, 0] * np.cos(yaw) + moves[:, 1] * np.sin(yaw)
+    left = moves[:, 1] * np.cos(yaw) - moves[:, 0] * np.sin(yaw)
+    for key, along in enumerate([ahead, left, -ahead, -left]):  # w, a, s, d
+        assert along[actions[:, key] == 1].mean() > 1
+    assert "other episodes" in cli("record", "out=one", "episodes=2", "seed=1", status=2).err

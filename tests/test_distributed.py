@@ -1,0 +1,126 @@
+"""Several ranks, on the CPU over gloo on loopback. They must give what one rank gives."""
+
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from support import finish, launch, rows, same_weights, scores, wait_for, weights
+
+EVERYTHING = [
+    "methods.long_context.length=6",
+    "methods.reverse_augmentation=true",
+    "methods.inverse_prediction.share=0.1",  # so that many steps use no inverse row
+    "methods.refinement=true",
+    "train.contexts=pool",
+    "train.pool.streams=2",
+    "train.ema=0.9",
+    "train.steps=20",
+    "train.max_device_batch=1",
+    "eval.every=10",
+]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def assert_same_run(world, one, other):
+    start, a, b = weights(world), weights(one), weights(other)
+    moved, apart = (torch.cat([(a[k] - to.get(k, 0)).flatten() for k in a]).norm() for to in (start, b))
+    assert apart < 0.01 * moved
+    assert_same_scores(one, other, rel=0.02)
+    for kind, key in (("train", "loss"), ("validation", "ws_mse")):
+        assert [r[key] for r in rows(one, kind)] == pytest.approx([r[key] for r in rows(other, kind)], rel=0.02)
+
+
+def assert_same_scores(one, other, rel):
+    assert scores(one)["protocol"] == scores(other)["protocol"]
+    a, b = ([loop["values"]["2"]["ws_mse"] for loop in scores(run)["loops"]] for run in (one, other))
+    assert a == pytest.approx(b, rel=rel)
+
+
+def test_two_devices_equal_one_and_resume_exactly_when_a_child_is_signalled(cli, recipe, world):
+    command = ["train", recipe, *EVERYTHING]  # 7 loops do not divide between two ranks
+    cli(*command, "out=one")
+    finish(launch(*command, "train.devices=2", "out=two"))
+    assert_same_run(world, "one", "two")
+
+    process = launch(*command, "train.devices=2", "out=stopped")
+    wait_for(Path("stopped/checkpoints/step-0000003.ckpt").exists, process)
+    psutil.Process(process.pid).children()[0].terminate()
+    assert "SIGTERM: saved at step" in finish(process, 143)
+    assert "Resuming" in finish(launch(*command, "train.devices=2", "out=stopped"))
+    assert same_weights(weights("stopped"), weights("two"))
+
+    for out in ("one", "two"):  # a run may go on with another number of ranks
+        cli(*command, f"out={out}", "train.steps=24")
+    assert_same_run(world, "one", "two")
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
+def test_two_nodes_with_fewer_loops_than_ranks(cli, recipe, world, launcher):
+    command, port = ["train", recipe, "eval.episodes=1"], free_port()
+    cli(*command, "out=one")
+
+    def node(rank):
+        if launcher == "torchrun":
+            options = f"--nnodes 2 --node-rank {rank} --master-addr 127.0.0.1 --master-port {port}"
+            return launch(
+                *command,
+                "out=two",
+                prefix=[sys.executable, "-m", "torch.distributed.run", *options.split(), "-m", "stabletrain"],
+            )
+        srun = {
+            "NTASKS": 2,
+            "NNODES": 2,
+            "NTASKS_PER_NODE": 1,
+            "PROCID": rank,
+            "NODEID": rank,
+            "LOCALID": 0,
+            "JOB_ID": 1,
+            "JOB_NAME": "job",
+            "NODELIST": "127.0.0.1",
+        }
+        return launch(
+            *command,
+            "out=two",
+            env=os.environ | {f"SLURM_{k}": str(v) for k, v in srun.items()} | {"MASTER_PORT": str(port)},
+        )
+
+    first, second = map(finish, [node(0), node(1)])
+    assert "Report:" in first and "Report:" not in second
+    assert_same_run(world, "one", "two")
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_rank_that_dies_ends_the_job(cli, recipe, victim):
+    process = launch("train", recipe, "out=run", "train.devices=2", "train.steps=1000000", "eval.every=0")
+    wait_for(Path("run/model").exists, process)
+    ranks = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
+    ranks[victim].send_signal(signal.SIGKILL)
+    finish(process, None)  # it returns only once every rank has closed the pipe
+    assert process.returncode not in (0, None)
+
+
+def test_evaluate_under_accelerate_launch(cli, recipe):
+    cli("train", recipe, "out=run")
+    options = f"--multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {free_port()}"
+    prefix = [sys.executable, "-m", "accelerate.commands.launch", *options.split(), "-m", "stabletrain"]
+    output = finish(launch("evaluate", "run", "out=sharded", "train.accelerator=cpu", prefix=prefix))
+    assert output.count("Report:") == 1 and scores("sharded")["cost"]["ranks"] == 2
+    assert_same_scores("run", "sharded", rel=0.01)
+
+
+@pytest.mark.gpu
+def test_two_gpus_equal_one(cli, recipe, world):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two CUDA devices")
+    for out, devices in (("one", 1), ("two", 2)):
+        finish(launch("train", recipe, *EVERYTHING, "train.accelerator=cuda", f"train.devices={devices}", f"out={out}"))
+    assert_same_run(world, "one", "two")

@@ -1,0 +1,93 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from support import finish, launch, scores, wait_for
+
+from stabletrain import UserError
+from stabletrain.config.sweep import plan_sweep
+
+
+def table(folder):
+    return {row["run"]: row for row in csv.DictReader(Path(folder, "table1.csv").read_text().splitlines())}
+
+
+def test_only_commas_outside_brackets_make_a_grid():
+    plan = plan_sweep(
+        "doom/lcl", ["methods.long_context.length=4,8", "seed=0,1", "eval.distances=[dino,mse]", "out=a,b"]
+    )
+    assert [point.name for point in plan.points] == [f"length={n},seed={s}" for n in (4, 8) for s in (0, 1)]
+    last = plan.points[-1].training
+    assert (last.seed, last.methods.long_context.length, last.eval.distances, plan.out) == (
+        1,
+        8,
+        ["dino", "mse"],
+        "a,b",
+    )
+
+
+def test_table1_trains_each_method_once():
+    points = plan_sweep("csgo/table1", []).points
+    assert len(points) == 8
+    assert {point.trained_in for point in points} == {None, "training/Control", "training/LCL", "training/IRP"}
+    assert [bool(point.scoring["methods"]["refinement"]) for point in points] == [False] * 4 + [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["seed=1"], "Nothing is swept"),
+        (["train.lr=1e-4,-1"], "train.lr: got -1"),
+        (["eval.length=4,8"], "changes the protocol"),
+        (["seed=1,1"], "same name"),
+        (
+            [f"{key}={','.join(map(str, range(1, 200)))}" for key in ("seed", "train.steps", "train.batch_size")],
+            "limit",
+        ),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_it_starts(words, cause):
+    with pytest.raises(UserError, match=cause):
+        plan_sweep("doom/irp", words)
+
+
+def test_a_sweep_survives_a_failed_point_and_an_interruption(cli, recipe):
+    command = [
+        "sweep",
+        recipe,
+        "methods.long_context.length=4,2,6",
+        "out=grid",
+        "wandb.mode=offline",
+        "train.steps=20",
+        "eval.every=20",
+    ]
+    process = launch(*command)
+    wait_for(Path("grid/length=4/model").exists, process)
+    process.terminate()
+    assert "sweep was interrupted" in finish(process, 143)
+    output = finish(launch(*command), status=1)
+    assert "Resuming from step" in output and "length=2 failed with exit status 2" in output
+    assert list(table("grid")) == ["length=4", "length=6"]
+    assert float(table("grid")["length=6"]["ws_mse"]) == scores("grid/length=6")["scores"]["ws_mse"]["mean"]
+    assert (
+        Path("grid/against-methods.long_context.length.png").exists()
+        and "length=2 failed" in Path("grid/report.html").read_text()
+    )
+    assert all("group: grid" in Path(f"grid/length={n}/config.yaml").read_text() for n in (4, 6))
+
+
+def test_points_that_differ_in_sampling_share_a_run_beside_the_papers_values(cli, recipe):
+    sweep = {
+        "base": True,
+        "paper": "csgo",
+        "variants": {"IRP": {"methods.inverse_prediction": True}},
+        "grid": {"methods.refinement": [False, True]},
+    }
+    Path("table.yaml").write_text(json.dumps({"extends": str(recipe), "eval": {"length": [2, 1]}, "sweep": sweep}))
+    finish(launch("train", "table.yaml", "out=grid"))
+    assert [path.parent.name for path in Path("grid").rglob("metrics.jsonl")] == ["IRP"]
+    trained, means = (scores("grid/training/IRP"), {name: float(row["ws_mse"]) for name, row in table("grid").items()})
+    assert means["Base,refinement=false"] == trained["before"]["scores"]["ws_mse"]["mean"]
+    assert means["IRP,refinement=false"] == trained["scores"]["ws_mse"]["mean"] != means["IRP,refinement=true"]
+    assert len(means) == 4 and "0.7451" in Path("grid/table1.md").read_text() and Path("grid/figure5.pdf").exists()
