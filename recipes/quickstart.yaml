@@ -2,8 +2,7 @@
 #   stabletrain train quickstart
 extends: doom/lcl-irp
 data:
-  record: {episodes: 96, length: 64}
-  test_split: 0.34
+  record: {episodes: 96, length: 64, hold_out: 3}
 train:
   steps: 200
   save_every: 50

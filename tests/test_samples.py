@@ -2,12 +2,14 @@
 
 import numpy as np
 import torch
-from support import CSGO, store_of
+from support import CSGO, SIZE, random_frames, store_of, tiny_model
 
-from stabletrain.config.schema import TrainSettings
+from stabletrain.config.schema import ModelSettings, TrainSettings
 from stabletrain.data.store import Episode
 from stabletrain.data.windows import Clips
+from stabletrain.models.base import Windows
 from stabletrain.pixels import to_float, to_uint8
+from stabletrain.randomness import Noise
 from stabletrain.training.pool import StreamPool
 from stabletrain.training.samples import BatchPlan, StreamSamples
 
@@ -47,3 +49,19 @@ def test_ranks_and_accumulation_cover_the_batch_once():
         plan = BatchPlan.of(TrainSettings(batch_size=ranks * share, max_device_batch=limit), ranks)
         assert plan.device_batch <= limit
         assert [place for rank in range(ranks) for place in plan.places(rank)] == list(range(ranks * share))
+
+
+def test_a_sampled_stream_is_drawn_as_the_sampler_would_and_cannot_see_its_target():
+    model, frames = tiny_model(), torch.from_numpy(random_frames(2, 5, 3, *SIZE))
+    model.configure(ModelSettings(noise={"context": False, "loc": -1.0}, sampler={"s_cond": 0.0}))
+    actions, marks = torch.eye(51)[:4].expand(2, -1, -1), torch.tensor([True, False])
+
+    def predicted(given):
+        windows = Windows(to_float(given), actions, torch.zeros(2, 4, dtype=torch.bool), marks)
+        return model.predict(windows, Noise([(0,), (1,)]), unroll=False).frames[:, 0]
+
+    other = torch.cat([frames[:, :4], 255 - frames[:, 4:]], dim=1)
+    assert (predicted(frames) == predicted(other)).flatten(1).all(1).tolist() == [True, False]
+    noise = Noise([(0,), (1,)])
+    start = [noise.normal(*shape) for shape in [(), (3, 1, 1), (3, *SIZE)]][-1]
+    assert torch.equal(predicted(frames)[0], model.denoise(start, 5.0, to_float(frames[:, :4]), actions)[0])

@@ -6,19 +6,19 @@ model:
   noise: {loc: 3.2, scale: 2.2, context: false}
   sampler: {steps: 1, sigma_max: 20, s_cond: 0}
 data:
-  record: {episodes: 500, length: 200, seed: 0}
+  record: {episodes: 500, length: 200, seed: 0, hold_out: 10}
 train:
-  steps: 10000
+  steps: 9500
   batch_size: 8
   optimizer: soap
   lr: 1.5e-3
   warmup_steps: 50
-  decay_share: 0.4
+  decay_share: 0.68
   padding: repeat
   # First learn motion from real frames; then to live on its own outputs, and keep their texture.
   contexts: pool
-  pool: {streams: 16, max_length: 24, from_step: 3000, ramp_steps: 3000}
-  sharpness: {edges: 4, texture: 20, texture_from_step: 3000}
+  pool: {streams: 16, max_length: 16, from_step: 3000, ramp_steps: 1500, sampled: 0.92}
+  sharpness: {edges: 4, texture: 7, texture_from_step: 3000}
   log_every: 100
 eval:
   every: 0

@@ -105,6 +105,8 @@ class Recording(Section):
     """[height, width]."""
     seed: Whole = 0
     """Fixes the starts and the player's choices."""
+    hold_out: Annotated[int, Field(ge=2)] = 5
+    """One episode in this many is held out."""
 
 
 class RecordCommand(Recording):
@@ -132,12 +134,14 @@ class Pool(Section):
     """Until this step, contexts are real."""
     ramp_steps: Whole = 0
     """Steps after that over which the limit on a stream's length grows from 1."""
+    sampled: Share = 0.0
+    """Share of streams drawn as the sampler's first step draws, from noise alone. It suits one-step models."""
 
 
 class Sharpness(Section):
     edges: NonNegative = 4.0
     """Weight of the absolute error in pixels and in their differences."""
-    texture: NonNegative = 20.0
+    texture: NonNegative = 8.0
     """Weight of the error in local contrast."""
     texture_from_step: Whole = 0
     """The step from which `texture` counts."""

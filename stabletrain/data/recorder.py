@@ -58,7 +58,9 @@ def record_episode(doom: Doom, settings: Recording, number: int) -> Episode:
             if len(frames) == settings.length:
                 name = f"{settings.map}-{settings.seed}-{number}"
                 # Held out by number, so that no longer recording trains on a shorter one's test episodes.
-                return Episode(name, np.stack(frames), np.stack(actions), np.stack(poses), number % 10 == 1)
+                return Episode(
+                    name, np.stack(frames), np.stack(actions), np.stack(poses), number % settings.hold_out == 1
+                )
 
 
 @contextmanager

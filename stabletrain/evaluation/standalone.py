@@ -40,12 +40,7 @@ def _defaults(reference: str) -> dict[str, Any]:
 
 
 def evaluation_config(reference: str, overrides: dict[str, Any]) -> Config:
-    defaults = _defaults(reference)
-    if "data.path" in flatten(overrides):  # the run's split was for the run's data
-        own = defaults.get("data", {})
-        if own.get("path") is None:
-            own.pop("test_split", None)
-    config = validate(Config, merge(merge(defaults, overrides), {"model": {"checkpoint": reference}}))
+    config = validate(Config, merge(merge(_defaults(reference), overrides), {"model": {"checkpoint": reference}}))
     if unused := [key for key in flatten(overrides) if key.startswith("train.") and key != "train.accelerator"]:
         raise UserError(
             f"{', '.join(unused)}: `evaluate` does not train. Leave it out; for several devices, use "

@@ -33,6 +33,8 @@ class Windows:
     """(B, L-1, A). Action t leads from frame t to frame t+1."""
     inverse: Tensor
     """(B, L-1) bool: the step undoes its action, rather than takes it."""
+    sampled: Tensor | None = None
+    """(B,) bool: start from what the sampler starts from, in place of the noised target."""
 
 
 @dataclass

@@ -85,7 +85,7 @@ class FineTuner(LightningModule):
         if self.pool:
             frames = self.pool.substitute(frames, index, batch["age"])
         noise = Noise([(self.seed, "noise", i) for i in index.tolist()], self.device)
-        windows = Windows(frames, batch["actions"], batch["inverse"])
+        windows = Windows(frames, batch["actions"], batch["inverse"], batch.get("sampled"))
         prediction = self.model.predict(windows, noise, unroll=train.contexts == "unroll")
         if self.pool:
             self.pool.advance(index, prediction.frames)

@@ -80,7 +80,7 @@ class StreamSamples(WindowSamples):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         step, place = divmod(index, self.train.batch_size)
-        streams = self.train.pool.streams
+        pool, streams = self.train.pool, self.train.pool.streams
         slot = step % streams
         born = self._last_born.get((place, slot), slot)
         born = slot if born > step else born
@@ -89,4 +89,5 @@ class StreamSamples(WindowSamples):
         self._last_born[place, slot] = born
         age = (step - born) // streams
         clip = self.clips.draw(generator(self.seed, "stream", born, place), length)
-        return self.clips.window(clip, age, 1) | {"index": index, "age": age}
+        sampled = born >= pool.from_step and generator(self.seed, "sampled", born, place).random() < pool.sampled
+        return self.clips.window(clip, age, 1) | {"index": index, "age": age, "sampled": sampled}

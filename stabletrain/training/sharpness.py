@@ -26,4 +26,4 @@ def texture_loss(estimate: Tensor, target: Tensor) -> Tensor:
         _local_contrast(F.avg_pool2d(estimate, scale)) - _local_contrast(F.avg_pool2d(target, scale))
         for scale in SCALES
     ]
-    return torch.stack([gap.square().mean() for gap in gaps]).mean()
+    return torch.stack([gap.abs().mean() for gap in gaps]).mean()

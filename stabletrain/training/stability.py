@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from stabletrain.errors import RunError, UserError
 from stabletrain.evaluation.evaluator import Evaluator
-from stabletrain.evaluation.result import Result
+from stabletrain.evaluation.result import FORMAT, Result
 from stabletrain.files import read_json
 from stabletrain.loading import read_checkpoint, save_model
 from stabletrain.methods.inverse_prediction import InversePrediction
@@ -71,7 +72,13 @@ class StabilityCallback(StepCallback):
 
     def _score(self, evaluator: Evaluator, model: WorldModel, step: int) -> None:
         split = evaluator.split
-        if self.journal.has(split, step) or not (result := evaluator.score(model, current_ranks(), self.stop)):
+        if self.journal.has(split, step):
+            return
+        try:
+            result = evaluator.score(model, current_ranks(), self.stop)
+        except UserError as error:
+            raise RunError(f"Scoring failed at step {step}, so the run has stopped. {error}") from error
+        if result is None:
             return
         result.record["step"] = step
         for method in model.hooks():
@@ -95,5 +102,11 @@ class StabilityCallback(StepCallback):
         score, best = result.scores[name], read_best(self.out)
         to_beat = (best["undefined"], best["mean"]) if best else (math.inf, math.inf)
         if score["mean"] is not None and (score["undefined"], score["mean"]) < to_beat:
-            note = {"step": step, "score": name, "mean": score["mean"], "undefined": score["undefined"]}
+            note = {
+                "format": FORMAT,
+                "step": step,
+                "score": name,
+                "mean": score["mean"],
+                "undefined": score["undefined"],
+            }
             save_model(model, self.out / BEST, {"best.json": json.dumps(note)})

@@ -66,8 +66,19 @@ class Denoiser(nn.Module):
         d = self.diffusion
         return (noise.normal() * d["scale"] + d["loc"]).exp().clamp(d["sigma_min"], d["sigma_max"])
 
-    def loss(self, target: Tensor, context: Tensor, actions: Tensor | None, noise: Noise) -> tuple[Tensor, Tensor]:
-        """Each row's mean squared error in F, (B,), and its estimate of the target before quantising."""
+    def loss(
+        self,
+        target: Tensor,
+        context: Tensor,
+        actions: Tensor | None,
+        noise: Noise,
+        first_step: tuple[Tensor, float] | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's mean squared error in F, (B,), and its estimate of the target before quantising.
+
+        `first_step` marks rows that get the sampler's start, unit noise at this σ. A noised target would leak
+        into the estimate, and has σ times the noise that the sampler begins with.
+        """
         offset, size = self.diffusion["sigma_offset"], target.shape[2:]
         given = Conditions(context, actions)
         if self.diffusion["noise_context"]:
@@ -76,7 +87,11 @@ class Denoiser(nn.Module):
             grain = _column(given.sigma_context) * self.context_draw(noise, context.shape[1], *size)
             given.context = context + shift + grain
         sigma = self._draw_sigma(noise)
-        x = target + offset * noise.normal(3, 1, 1) + _column(sigma) * noise.normal(3, *size)
+        shift, grain = noise.normal(3, 1, 1), noise.normal(3, *size)
+        x = target + offset * shift + _column(sigma) * grain
+        if first_step:
+            rows, sigma_max = first_step
+            x, sigma = torch.where(_column(rows), grain, x), torch.where(rows, sigma_max, sigma)
         _, c_skip, c_out, _ = self._coefficients(sigma)
         output = self.network_output(x, sigma, given)
         errors = (output - (target - c_skip * x) / c_out).square().mean(dim=(1, 2, 3))

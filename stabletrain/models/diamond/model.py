@@ -138,10 +138,11 @@ class DiamondModel(WorldModel):
         for extension in self.hooks():
             embedded = extension.embed_actions(embedded, windows.actions, windows.inverse)
         n, frames = self.context_length, list(windows.frames.unbind(1))
+        first_step = None if windows.sampled is None else (windows.sampled, self.sampler.sigma_max)
         results = []
         for t in range(n, len(frames)):
             context = torch.cat(frames[t - n : t], dim=1)
-            errors, estimate = self.denoiser.loss(frames[t], context, embedded[:, t - n : t], noise)
+            errors, estimate = self.denoiser.loss(frames[t], context, embedded[:, t - n : t], noise, first_step)
             results.append((errors, estimate, quantise(estimate.detach())))
             if unroll:
                 frames[t] = results[-1][2]
