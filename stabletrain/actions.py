@@ -100,7 +100,7 @@ class ActionSpace(Section):
 
     def invertible(self, vectors: np.ndarray) -> np.ndarray:
         """Whether every part of each action has an inverse."""
-        return ~vectors[..., np.array(self.inverse_index) < 0].any(axis=-1)
+        return np.asarray(~vectors[..., np.array(self.inverse_index) < 0].any(axis=-1))
 
     def invert(self, vectors: np.ndarray) -> np.ndarray:
         """The inverses of actions that are `invertible`."""

@@ -6,17 +6,19 @@ from stabletrain.config.schema import MethodSettings
 from stabletrain.errors import UserError, suggest
 from stabletrain.files import require_free
 from stabletrain.loading import load, save_model
-from stabletrain.methods import set_methods
+from stabletrain.methods import attached, set_methods
 from stabletrain.terminal import say
 
 
 def export(reference: str, format: str, to: Path) -> None:
     require_free(to, "--to")
+    if not to.name:
+        raise UserError("--to: name a new file or folder, not the working folder.")
     model = load(reference)
     formats = ["diffusers", model.upstream_format]
     if format.lower() not in formats:
         raise UserError(f"--format: this model cannot be exported as {format}. {suggest(format, formats)}")
-    kept = {name: method.settings for name, method in model.extensions.items() if method.used_at_inference}
+    kept = {name: method.settings for name, method in attached(model).items() if method.used_at_inference}
     set_methods(model, MethodSettings(**kept))  # what only training used, such as IRP's table, is left out
     if format.lower() == "diffusers":
         save_model(model, to)

@@ -1,5 +1,6 @@
 """Output folders: whose they are, and who is writing to them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,6 +51,9 @@ def check_out(folder: Path, command: str) -> dict[str, Any] | None:
     step = "Nothing was overwritten. Choose a new folder with out=FOLDER."
     if folder.exists() and not folder.is_dir():
         raise UserError(f"out: {folder} is a file. {step}")
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UserError(f"out: {folder} cannot be written, as {nearest} is no writable folder. {step}")
     # Listed first: the marker is the first thing that another rank writes.
     others = foreign_files(folder)
     marker = read_marker(folder)

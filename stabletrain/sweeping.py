@@ -1,6 +1,7 @@
 """`stabletrain sweep`: one process per point, since each rank of a DDP run repeats its command."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from stabletrain.config.sweep import Point, Sweep
 from stabletrain.errors import RunError, UserError
 from stabletrain.evaluation.result import SCORES
 from stabletrain.files import digest, read_json, write_json
-from stabletrain.outputs import check_out, locked, write_marker
+from stabletrain.outputs import MARKER, check_out, locked, write_marker
 from stabletrain.report.comparison import Entry, write_comparison
 from stabletrain.terminal import process_rank, say
 
@@ -36,9 +37,11 @@ class _Commands:
 
     def run(self, command: str, subject: str, settings: dict[str, Any]) -> int:
         words = [f"{key}={value if key == 'out' else json.dumps(value)}" for key, value in flatten(settings).items()]
+        # In a batch script these count tasks that srun has not started, and a point would wait for them.
+        alone = {name: value for name, value in os.environ.items() if not name.startswith("SLURM_NTASKS")}
         status = 0
         if not self.received:
-            self.process = subprocess.Popen([sys.executable, "-m", "stabletrain", command, subject, *words])
+            self.process = subprocess.Popen([sys.executable, "-m", "stabletrain", command, subject, *words], env=alone)
             status = self.process.wait()
         if number := self.received or (status - 128 if status in (130, 143) else 0):
             raise RunError("The sweep was interrupted. Repeat the command to go on.", 128 + number)
@@ -47,19 +50,21 @@ class _Commands:
 
 def _train(commands: _Commands, config: Config, out: Path, folder: str) -> int:
     """A finished run is started too: it checks that its settings are unchanged, and returns."""
-    settings = config.model_dump() | {"out": str(out / folder)}
+    settings: dict[str, Any] = config.model_dump() | {"out": str(out / folder)}
     settings["wandb"]["group"] = config.wandb.group or out.absolute().name
     recipe = out / "recipes" / f"{Path(folder).name}.yaml"
     write_json(recipe, settings)  # JSON is YAML
     return commands.run("train", str(recipe), {})
 
 
-def _score(commands: _Commands, point: Point, out: Path) -> int:
+def _score(commands: _Commands, point: Point, out: Path, trained: list[str]) -> int:
+    """Score a point, unless it was scored in this way with these weights. The `trained` runs identify the base."""
     folder = out / point.name
-    if point.trained_in is None:
-        model, weights = point.training.model.checkpoint or "", None
+    model = str(out / point.trained_in) if point.trained_in else point.training.model.checkpoint or ""
+    if point.trained_in:
+        weights = read_json(out / point.trained_in / SCORES)["loops"]
     else:
-        model, weights = str(out / point.trained_in), read_json(out / point.trained_in / SCORES)["step"]
+        weights = [read_json(out / run / MARKER)["fingerprints"] for run in trained[:1]]
     stamp = {"digest": digest([model, weights, point.scoring])}
     if (folder / _SCORED_FROM).exists() and read_json(folder / _SCORED_FROM) == stamp and (folder / SCORES).exists():
         return 0
@@ -76,8 +81,9 @@ def run_sweep(sweep: Sweep) -> None:
     check_out(out, "sweep")
     with locked(out):
         write_marker(out, "sweep")
-        commands, trained, failed, entries = _Commands(), {}, {}, []
-        for number, point in enumerate(sweep.points, 1):
+        commands, failed, entries = _Commands(), {}, []
+        trained: dict[str, int] = {}
+        for number, point in enumerate(sorted(sweep.points, key=lambda point: point.trained_in is None), 1):
             say(f"\nPoint {number} of {len(sweep.points)}: {point.name}")
             status = 0
             if point.trained_in is not None:
@@ -89,7 +95,7 @@ def run_sweep(sweep: Sweep) -> None:
                         f"{point.name} trained without WS, so there is nothing to compare. Set data.actions."
                     )
             if not status and point.trained_in != point.name:
-                status = _score(commands, point, out)
+                status = _score(commands, point, out, [run for run, failure in trained.items() if not failure])
             if status:
                 failed[point.name] = status
             else:
@@ -97,6 +103,8 @@ def run_sweep(sweep: Sweep) -> None:
                 if point.trained_in:
                     seconds = read_json(out / point.trained_in / SCORES)["cost"]["training_seconds"]
                     entries[-1].result.record["cost"]["training_seconds"] = seconds
+        order = [point.name for point in sweep.points]
+        entries.sort(key=lambda entry: order.index(entry.name))
         failures = [f"{name} failed with exit status {status}." for name, status in failed.items()]
         if entries:
             write_comparison(out, entries, sweep.paper, failures)

@@ -185,4 +185,4 @@ def test_record_gives_true_poses_and_repeats_exactly(cli, tmp_path):
     left = moves[:, 1] * np.cos(yaw) - moves[:, 0] * np.sin(yaw)
     for key, along in enumerate([ahead, left, -ahead, -left]):  # w, a, s, d
         assert along[actions[:, key] == 1].mean() > 1
-    assert "other episodes" in cli("record", "out=one", "episodes=2", "seed=1", status=2).err
+    assert "other episodes" in cli("record", "out=one", "episodes=2", "seed=2", status=2).err

@@ -33,7 +33,7 @@ def counting_windows(tmp_path, padding="repeat", count=600, **methods):
     store = store_of(tmp_path / "store", [Episode("count", frames, np.arange(LENGTH - 1))])
     model = tiny_model()
     set_methods(model, MethodSettings(**methods))
-    clips = Clips(store, [0], COUNTING, 4, padding, [m.rewinding(COUNTING) for m in attached(model)])
+    clips = Clips(store, [0], COUNTING, 4, padding, [m.rewinding(COUNTING) for m in attached(model).values()])
     for seed in range(count):
         window = clips.window(clips.draw(generator(seed), targets=2), 0, 2)
         names = [COUNTING.names[i] for i in window["actions"].argmax(1)]

@@ -34,12 +34,30 @@ def test_table1_trains_each_method_once():
     assert [bool(point.scoring["methods"]["refinement"]) for point in points] == [False] * 4 + [True] * 4
 
 
+def test_a_methods_setting_reaches_only_the_rows_that_use_it():
+    typed = ["methods.refinement.sigma=0.3", "methods.inverse_prediction.share=0.5", "methods.long_context.length=8"]
+    points = plan_sweep("csgo/table1", typed).points
+    assert [point.scoring["methods"]["refinement"] for point in points] == [None] * 4 + [{"sigma": 0.3}] * 4
+    assert [point.training.methods.model_dump(exclude_none=True) for point in points[1:4]] == [
+        {},
+        {"long_context": {"length": 8}},
+        {"inverse_prediction": {"share": 0.5, "init": "zeros"}},
+    ]
+
+
+def test_sigma_max_is_trained_where_streams_are_sampled():
+    for recipe, runs in (("doom/irp", 2), ("csgo/irp", 1)):
+        assert len({point.trained_in for point in plan_sweep(recipe, ["model.sampler.sigma_max=5,9"]).points}) == runs
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         (["seed=1"], "Nothing is swept"),
         (["train.lr=1e-4,-1"], "train.lr: got -1"),
         (["eval.length=4,8"], "changes the protocol"),
+        (["data.path=a,b"], "changes the protocol"),
+        (["methods.refinement=true,false", "methods.refinement.sigma=1,2"], "switched on and off"),
         (["seed=1,1"], "same name"),
         (
             [f"{key}={','.join(map(str, range(1, 200)))}" for key in ("seed", "train.steps", "train.batch_size")],

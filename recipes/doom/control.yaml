@@ -12,7 +12,7 @@ train:
   ema: 0.99
   padding: repeat
   contexts: pool
-  pool: {streams: 4, max_length: 16, sampled: 0.92}
+  pool: {streams: 4, max_length: 24, sampled: 0.92}
   sharpness: true
   save_every: 250
 eval:

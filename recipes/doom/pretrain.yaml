@@ -17,8 +17,8 @@ train:
   padding: repeat
   # First learn motion from real frames; then to live on its own outputs, and keep their texture.
   contexts: pool
-  pool: {streams: 16, max_length: 16, from_step: 3000, ramp_steps: 1500, sampled: 0.92}
-  sharpness: {edges: 4, texture: 7, texture_from_step: 3000}
+  pool: {streams: 16, max_length: 24, from_step: 3000, ramp_steps: 2300, sampled: 0.92}
+  sharpness: {edges: 4, texture: 13, texture_from_step: 3000}
   log_every: 100
 eval:
   every: 0

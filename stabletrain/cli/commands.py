@@ -71,12 +71,12 @@ def evaluate(model: Model, settings: Settings = None) -> None:
     result = score_saved_model(config, out)
     if process_rank() == 0:
         results = {Path(model).name or model: result}
+        print_scores(results, result.record["notes"])
         with locked(out):
             write_marker(out, "evaluate")
             write_config(out, config)
             write_run_report(out, config, results, [], result.record["notes"])
             result.save(out)
-        print_scores(results, result.record["notes"])
         say(f"Report: {out / REPORT}")
 
 
@@ -130,7 +130,7 @@ def export(
 def record(settings: Settings = None) -> None:
     """Record Doom episodes with true poses.
 
-    For example: stabletrain record out=data/doom episodes=100 length=200 seed=0 map=my_way_home
+    For example: stabletrain record out=data/doom episodes=100 length=200 seed=7 map=my_way_home
     """
     from stabletrain.config.resolve import parse_overrides, validate
     from stabletrain.config.schema import RecordCommand

@@ -21,6 +21,8 @@ def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in over.items():
         below = merged.get(key)
+        if isinstance(below, dict) and value is True:  # the section is on already, and keeps its settings
+            continue
         merged[key] = merge(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
     return merged
 
@@ -115,7 +117,8 @@ def with_absolute_paths(config: Config) -> Config:
         (config.eval.dino, "model"),
     ):
         value = getattr(section, key)
-        if isinstance(value, str) and Path(value).expanduser().exists():
+        exists = Path.is_file if key == "actions" else Path.exists  # a data folder may be called csgo
+        if isinstance(value, str) and exists(Path(value).expanduser()):
             setattr(section, key, os.path.normpath(Path(value).expanduser().absolute()))
     return config
 

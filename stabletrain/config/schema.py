@@ -103,8 +103,8 @@ class Recording(Section):
     """Frames per episode."""
     frame_size: Size = Field(default=[30, 56])
     """[height, width]."""
-    seed: Whole = 0
-    """Fixes the starts and the player's choices."""
+    seed: Whole = 1
+    """Fixes the starts and the player's choices. The bundled model was trained on seed 0."""
     hold_out: Annotated[int, Field(ge=2)] = 5
     """One episode in this many is held out."""
 
@@ -141,7 +141,7 @@ class Pool(Section):
 class Sharpness(Section):
     edges: NonNegative = 4.0
     """Weight of the absolute error in pixels and in their differences."""
-    texture: NonNegative = 8.0
+    texture: NonNegative = 13.0
     """Weight of the error in local contrast."""
     texture_from_step: Whole = 0
     """The step from which `texture` counts."""

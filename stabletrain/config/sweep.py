@@ -25,7 +25,6 @@ from stabletrain.errors import Problems, UserError
 from stabletrain.resources import bundled
 
 MAX_POINTS = 1000
-SAMPLING = ("methods.refinement", "model.sampler")  # these need no training of their own
 VARIANT = "method"
 
 
@@ -78,8 +77,11 @@ def split_values(text: str) -> list[str]:
     return parts
 
 
-def _is_sampling(key: str) -> bool:
-    return any(key == prefix or key.startswith(f"{prefix}.") for prefix in SAMPLING)
+def _is_sampling(key: str, common: dict[str, Any]) -> bool:
+    """Whether points that differ in `key` can share a training run."""
+    if key in ("model.sampler.sigma_max", "model.sampler.preset") and flatten(common).get("train.pool.sampled"):
+        return False  # such streams are trained at the sampler's σ_max
+    return key.startswith(("methods.refinement", "model.sampler"))
 
 
 def _name(values: dict[str, Any], keys: Sequence[str]) -> str:
@@ -102,35 +104,51 @@ def is_sweep(recipe: str) -> bool:
     return "sweep" in read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe"))
 
 
-def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
-    """Every point is checked here, so that a wrong value shows before the first one trains."""
-    swept = {key: split_values(text) for key, text in map(split_override, words) if key != "out"}
-    swept = {key: texts for key, texts in swept.items() if len(texts) > 1}
-    fixed = parse_overrides([word for word in words if split_override(word)[0] not in swept])
-    common = merge(read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe")), fixed)
-    settings = validate(_SweepRecipe, {"sweep": common.pop("sweep", None) or {}}).sweep
-    grid = {VARIANT: list(settings.variants)} if settings.variants else {}
-    grid |= {key: values for key, values in flatten(settings.grid).items() if key not in flatten(fixed)}
-    grid |= {key: [parse_yaml(text, f"The value of {key}") for text in texts] for key, texts in swept.items()}
+def _check_grid(grid: dict[str, Any], switched: set[str]) -> None:
     if not grid:
         raise UserError("Nothing is swept. Give a key several values, as in methods.long_context.length=4,8,16.")
     for key, values in grid.items():
         if not isinstance(values, list) or not values:
             raise UserError(f"sweep.grid: {key} needs a list of values, such as [4, 8].")
-        if key.startswith("eval.") or key == "eval":
+        if key.partition(".")[0] in ("eval", "data"):
             raise UserError(
                 f"{key} cannot be swept: it changes the protocol, so the scores would not compare. For a "
                 "list, use brackets, as in eval.length=[8,16]."
             )
+        if method := next((name for name in switched if key.startswith(f"methods.{name}.")), None):
+            raise UserError(f"{key} cannot be swept while methods.{method} is switched on and off. Give one value.")
+
+
+def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
+    """Every point is checked here, so that a wrong value shows before the first one trains."""
+    swept = {key: split_values(text) for key, text in map(split_override, words) if key != "out"}
+    swept = {key: texts for key, texts in swept.items() if len(texts) > 1}
+    fixed = parse_overrides([word for word in words if split_override(word)[0] not in swept])
+    shipped = read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe"))
+    section = merge({"sweep": shipped.pop("sweep", None) or {}}, {"sweep": fixed.pop("sweep", {})})
+    settings = validate(_SweepRecipe, section).sweep
+    validate(Config, merge(shipped, fixed))
+    grid = {VARIANT: list(settings.variants)} if settings.variants else {}
+    grid |= {key: values for key, values in flatten(settings.grid).items() if key not in flatten(fixed)}
+    grid |= {key: [parse_yaml(text, f"The value of {key}") for text in texts] for key, texts in swept.items()}
+    # A typed setting of a method that only some points use tunes it there, and turns it on nowhere else.
+    varied = [key for variant in settings.variants.values() for key in flatten(variant)]
+    varied += [key for key in grid if key.count(".") == 1]
+    switched = {key.split(".")[1] for key in varied if key.startswith("methods.")}
+    tuning = {name: fixed["methods"].pop(name) for name in switched & fixed.get("methods", {}).keys()}
+    _check_grid(grid, switched)
+    common = merge(shipped, fixed)
     out = str(common.get("out") or f"{default_out(recipe)}-sweep")
-    sampling = {key: values for key, values in grid.items() if _is_sampling(key)}
+    sampling = {key: values for key, values in grid.items() if _is_sampling(key, common)}
     trainings = _combinations({key: values for key, values in grid.items() if key not in sampling})
     if len(trainings) * len(samplings := _combinations(sampling)) > MAX_POINTS:
         raise UserError(f"The sweep has over the limit of {MAX_POINTS} points. Sweep fewer values.")
 
     def configured(values: dict[str, Any]) -> Config:
         own = {key: value for key, value in values.items() if key != VARIANT}
-        return validate(Config, merge(merge(common, settings.variants.get(values.get(VARIANT, ""), {})), nest(own)))
+        whole = merge(merge(common, settings.variants.get(values.get(VARIANT, ""), {})), nest(own))
+        methods = validate(Config, whole).methods
+        return validate(Config, merge(whole, {"methods": {n: t for n, t in tuning.items() if getattr(methods, n)}}))
 
     def scoring(values: dict[str, Any]) -> dict[str, Any]:
         whole = configured(values).model_dump()

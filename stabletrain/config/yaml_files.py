@@ -31,7 +31,7 @@ for _side in (_Loader, _Dumper):  # YAML 1.1 reads 1e-4 as text
     _side.add_implicit_resolver(
         "tag:yaml.org,2002:float", re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
     )
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)  # out=2026-01-31
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)  # out=2026-01-31
 
 
 def _within_limits(value: Any) -> bool:

@@ -10,7 +10,7 @@ from stabletrain.actions import ActionSpace
 from stabletrain.config.schema import DataSettings, Recording
 from stabletrain.data import csgo_hdf5, diamond_episodes, spawn
 from stabletrain.data.recorder import cached_recording
-from stabletrain.data.splits import Splits, split
+from stabletrain.data.splits import NO_SPLIT, Splits, split
 from stabletrain.data.store import HEADER, EpisodeStore, Source, cached_store
 from stabletrain.errors import UserError
 from stabletrain.files import digest
@@ -33,9 +33,12 @@ class Dataset:
 
     @property
     def notes(self) -> list[str]:
+        notes = []
         if self.splits.test and self.splits.validation == self.splits.test:
-            return ["Too few held-out episodes to keep validation and test apart: they share the only one."]
-        return []
+            notes.append("Too few held-out episodes to keep validation and test apart: they share the only one.")
+        if self.splits.rule == NO_SPLIT:
+            notes.append("The data names no held-out episodes, so the checkpoint may have trained on those scored.")
+        return notes
 
     def full_frame(self, episode: int, position: int) -> np.ndarray | None:
         """A frame at the source's own size, read from the source. None if the store knows of none."""
@@ -73,7 +76,7 @@ def _check_fit(size: Sequence[int], actions: np.ndarray, frame_size: Sequence[in
         )
     if actions.ndim == 1:
         found = f"ids from {actions.min(initial=0)} to {actions.max(initial=0)}"
-        fits = space.kind == "discrete" and np.isin(actions, np.arange(space.size)).all()
+        fits = space.kind == "discrete" and bool(np.isin(actions, np.arange(space.size)).all())
     else:
         found, fits = f"vectors of {size_text(actions.shape[1:])} values", actions.shape[1:] == (space.size,)
     if not fits:

@@ -10,6 +10,7 @@ from stabletrain.files import digest
 from stabletrain.resources import bundled
 
 DEFAULT_SHARE = 0.1
+NO_SPLIT = f"a share of {DEFAULT_SHARE}, as the data has no split of its own"
 MAX_LIST_BYTES = 16 << 20
 _UPSTREAM_NAME = re.compile(r"hdf5_dm_july2021_(expert_)?\d+\.hdf5", re.IGNORECASE)
 
@@ -62,8 +63,7 @@ def _held_out(store: EpisodeStore, choice: float | str | None) -> tuple[list[int
         return [episode for episode, entry in enumerate(store.index) if entry["held_out"]], "the data's own split"
     if any(map(_UPSTREAM_NAME.fullmatch, names)):
         return _listed(bundled("configs") / "splits/csgo-test.txt", names)[0], "DIAMOND's CS:GO test split"
-    rule = f"a share of {DEFAULT_SHARE}, as the data has no split; the checkpoint may have trained on them"
-    return _by_share(names, DEFAULT_SHARE), rule
+    return _by_share(names, DEFAULT_SHARE), NO_SPLIT
 
 
 def split(store: EpisodeStore, choice: float | str | None) -> Splits:

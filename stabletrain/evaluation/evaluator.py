@@ -49,7 +49,8 @@ class _Shard:
 
 
 def load_distances(settings: EvalSettings) -> dict[str, Distance]:
-    problems, distances = Problems(), {}
+    problems = Problems()
+    distances: dict[str, Distance] = {}
     for name in settings.distances:
         with problems.noted():
             distances[name] = DISTANCES[name](settings)

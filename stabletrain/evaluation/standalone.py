@@ -93,4 +93,8 @@ def score_saved_model(config: Config, out: Path) -> Result:
     state.destroy_process_group()
     assert result is not None
     result.record["model"]["settings"] = loaded.origin
+    result.record["notes"] += dataset.notes
+    trained_with = _defaults(config.model.checkpoint or "").get("data", {})
+    if trained_with.get("test_split", config.data.test_split) != config.data.test_split:
+        result.record["notes"].append("data.test_split is not the run's, so it may have trained on these episodes.")
     return result

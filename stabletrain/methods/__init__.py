@@ -1,7 +1,5 @@
 """The methods. A new one is a file here, a line in `METHODS` and a section of `MethodSettings`."""
 
-from collections.abc import Iterator
-
 from stabletrain.config.schema import MethodSettings
 from stabletrain.methods.base import Method
 from stabletrain.methods.inverse_prediction import InversePrediction
@@ -18,13 +16,13 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def attached(model: WorldModel) -> Iterator[Method]:
-    return (module for module in model.hooks() if isinstance(module, Method))
+def attached(model: WorldModel) -> dict[str, Method]:
+    return {name: module for name, module in model.extensions.items() if isinstance(module, Method)}
 
 
 def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> None:
     """Make `settings` the model's methods. Weights that one of them has already learned are kept."""
-    before = dict(model.extensions.items())
+    before = attached(model)
     model.extensions.clear()
     for name, kind in METHODS.items():
         if (own := getattr(settings, name)) is not None:
@@ -33,4 +31,4 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
                 model.extensions[name].load_state_dict(before[name].state_dict())
         elif name in before and kind.changes_network:
             model.extensions[name] = before[name]
-    model.register_to_config(methods={name: m.settings.model_dump() for name, m in model.extensions.items()})
+    model.register_to_config(methods={name: m.settings.model_dump() for name, m in attached(model).items()})

@@ -87,8 +87,7 @@ class Dashboard:
             return
         with self._guarded("finish"):
             self._run.finish(exit_code=int(failure is not None))
-        if self.offline:
-            folders = sorted(self.out.glob(f"wandb/offline-run-*-{self.run_id}"))
+        if folders := sorted(self.out.glob(f"wandb/offline-run-*-{self.run_id}")):
             say(f"To upload to W&B: wandb sync {shlex.join(map(str, folders))}")
 
 

@@ -66,9 +66,17 @@ class Launch:
         ranks = devices = train.devices or 1
         if "TORCHELASTIC_RUN_ID" in env:
             launcher, ranks, devices = "torchrun", int(env["WORLD_SIZE"]), int(env["LOCAL_WORLD_SIZE"])
-        elif environments.SLURMEnvironment.detect() and int(env["SLURM_NTASKS"]) > 1:
+        elif int(env.get("SLURM_STEP_NUM_TASKS") or env.get("SLURM_NTASKS") or 1) > 1 and (
+            "SLURM_STEP_NUM_TASKS" in env or environments.SLURMEnvironment.detect()  # which misses srun in salloc
+        ):
             launcher, ranks = "slurm", int(env["SLURM_NTASKS"])
             devices = ranks // int(env.get("SLURM_NNODES", 1))
+            env.setdefault("SLURM_NTASKS_PER_NODE", str(devices))  # Lightning insists on it
+        if process_rank() >= ranks or ranks % devices:
+            raise UserError(
+                f"This is rank {process_rank()} of a launch that is not understood. Use torchrun, srun with "
+                "--ntasks-per-node, or one process with train.devices."
+            )
         if launcher != "self" and train.devices not in (None, 1, devices):
             raise UserError(
                 f"train.devices is {train.devices}, but {launcher} started {devices} processes on each node. "

@@ -48,7 +48,7 @@ def _clips(config: Config, model: WorldModel, dataset: Dataset) -> Clips:
         )
     if short:
         say(f"{short} training episode(s) have no more than train.targets={train.targets} frames, and are unused.")
-    rewindings = [rewinding for method in attached(model) if (rewinding := method.rewinding(space))]
+    rewindings = [rewinding for method in attached(model).values() if (rewinding := method.rewinding(space))]
     clips = Clips(dataset.store, episodes, space, model.context_length, train.padding, rewindings)
     for rewinding in rewindings:  # fails now if the data has nothing to rewind
         clips.draw_rewound(generator("trial"), train.targets, rewinding)

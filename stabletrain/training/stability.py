@@ -32,7 +32,7 @@ def read_best(out: Path) -> dict[str, Any] | None:
 
 
 def _numbers(result: Result) -> dict[str, float | None]:
-    numbers = {}
+    numbers: dict[str, float | None] = {}
     for length, scores in result.record["by_length"].items():
         suffix = "" if int(length) == result.length else f"_n{length}"
         for name, score in scores.items():

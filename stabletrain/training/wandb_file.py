@@ -33,7 +33,7 @@ def _records(content: bytes) -> Iterator[bytes]:
 
 
 def read_history(path: Path) -> Iterator[dict[str, Any]]:
-    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]  # star-imported by version
 
     for record in map(Record.FromString, _records(path.read_bytes())):
         if record.HasField("history"):
