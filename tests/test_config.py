@@ -31,7 +31,7 @@ def test_a_copied_recipe_means_the_same_and_is_not_overwritten(cli):
 
 
 def test_values_are_yaml():
-    words = ["train.lr=3e-4", "eval.distances=[dino,mse]", "eval.length=8", "methods.refinement=true", "out=010"]
+    words = ["train.lr=3e-4", "eval.distances=[DINO,mse]", "eval.length=8", "methods.refinement=true", "out=010"]
     config = resolve_recipe("doom/irp", [*words, "methods.inverse_prediction=false"])
     assert (config.train.lr, config.eval.distances, config.eval.length, config.out) == (
         3e-4,

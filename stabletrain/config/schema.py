@@ -1,8 +1,8 @@
 """Every setting, with its type, range, default and meaning. docs/settings.md is generated from this."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 
 def _as_list(value: Any) -> Any:
@@ -19,6 +19,11 @@ def _as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def _choices(annotation: Any) -> list[Any]:
+    inner = get_args(annotation)
+    return list(inner) if get_origin(annotation) is Literal else [choice for part in inner for choice in _choices(part)]
+
+
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -31,6 +36,15 @@ Switch = BeforeValidator(_switch)
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choice_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        """`AdamW` and `LPIPS` are how people write them."""
+        if isinstance(value, list):
+            return [cls._choice_in_any_case(item, info) for item in value]
+        choices = _choices(cls.model_fields[info.field_name or ""].annotation)
+        return value.lower() if isinstance(value, str) and value.lower() in choices else value
 
 
 class Architecture(Section):

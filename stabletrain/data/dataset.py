@@ -109,6 +109,6 @@ def open_dataset(
     say(
         f"Data: {len(store)} episodes ({store.kind}), {store.lengths.sum():,} frames: {len(splits.train)} for "
         f"training, {len(splits.validation)} for validation, {len(splits.test)} for the test. "
-        f"Held out by {splits.rule}."
+        f"Held out: {splits.rule}."
     )
     return dataset
