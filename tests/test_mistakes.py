@@ -31,6 +31,8 @@ def refused(cli, recipe):
         ("train.steps=true", "should be a valid integer"),
         ("train.lr=-1", "train.lr: got -1, but it should be greater than 0"),
         ("train.lr=.nan", "finite"),
+        ("train.pool.max_length=[[5,2],[1,3]]", "rising steps"),
+        ("train.pool.sampled=2", "sampled at most 1"),
         ("train=5", "is a section"),
         ("train.steps", "Write key=value"),
         ("eval.distances=[lpips,dinosaur]", "eval.distances: got 'dinosaur'"),

@@ -13,7 +13,7 @@ from stabletrain.randomness import Noise
 from stabletrain.training.pool import StreamPool
 from stabletrain.training.samples import BatchPlan, StreamSamples
 
-TRAIN = TrainSettings(batch_size=2, contexts="pool", pool={"streams": 3, "max_length": 7, "ramp_steps": 60})
+TRAIN = TrainSettings(batch_size=2, contexts="pool", pool={"streams": 3, "max_length": [[0, 1], [60, 7]]})
 
 
 def streams(tmp_path):

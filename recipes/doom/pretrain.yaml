@@ -17,8 +17,13 @@ train:
   padding: repeat
   # First learn motion from real frames; then to live on its own outputs, and keep their texture.
   contexts: pool
-  pool: {streams: 16, max_length: 24, from_step: 3000, ramp_steps: 2300, sampled: 0.92}
-  sharpness: {edges: 4, texture: 13, texture_from_step: 3000}
+  pool:
+    streams: 16
+    max_length: [[2999, 1], [5299, 24]]
+    sampled: [[2999, 0], [3000, 0.92]]
+  sharpness:
+    edges: 4
+    texture: [[2999, 0], [3000, 13]]
   log_every: 100
 eval:
   every: 0

@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 
 def _as_list(value: Any) -> Any:
@@ -24,6 +33,20 @@ def _choices(annotation: Any) -> list[Any]:
     return list(inner) if get_origin(annotation) is Literal else [choice for part in inner for choice in _choices(part)]
 
 
+def _values(schedule: Any) -> list[float]:
+    return [value for _, value in schedule] if isinstance(schedule, list) else [schedule]
+
+
+def _check_schedule(schedule: Any) -> Any:
+    if isinstance(schedule, list):
+        steps = [point[0] for point in schedule if len(point) == 2]
+        if not steps or len(steps) < len(schedule) or steps != sorted(set(steps)):
+            raise ValueError("a schedule is [step, value] pairs with rising steps, as in [[0, 1], [500, 24]]")
+    if min(_values(schedule)) < 0:
+        raise ValueError("it cannot be negative")
+    return schedule
+
+
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -32,6 +55,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[list[Count], Field(min_length=2, max_length=2)]
 Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Switch = BeforeValidator(_switch)
+Schedule = float | list[list[float]]  # a constant, or [step, value] points joined by straight lines
+Scheduled = Annotated[Schedule, AfterValidator(_check_schedule)]
 
 
 class Section(BaseModel):
@@ -142,23 +167,23 @@ class DataSettings(Section):
 class Pool(Section):
     streams: Count = 10
     """Streams for each place in the global batch."""
-    max_length: Count = 24
-    """Most frames that a stream generates before it is replaced."""
-    from_step: Whole = 0
-    """Until this step, contexts are real."""
-    ramp_steps: Whole = 0
-    """Steps after that over which the limit on a stream's length grows from 1."""
-    sampled: Share = 0.0
-    """Share of streams drawn as the sampler's first step draws, from noise alone. It suits one-step models."""
+    max_length: Scheduled = 24.0
+    """Most frames that a stream generates before it is replaced; with 1, contexts are real. May be a schedule."""
+    sampled: Scheduled = 0.0
+    """Share of streams drawn as the sampler's first step draws, for one-step models. May be a schedule."""
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        if min(_values(self.max_length)) < 1 or max(_values(self.sampled)) > 1:
+            raise ValueError("max_length must be at least 1, and sampled at most 1")
+        return self
 
 
 class Sharpness(Section):
-    edges: NonNegative = 4.0
-    """Weight of the absolute error in pixels and in their differences."""
-    texture: NonNegative = 13.0
-    """Weight of the error in local contrast."""
-    texture_from_step: Whole = 0
-    """The step from which `texture` counts."""
+    edges: Scheduled = 4.0
+    """Weight of the absolute error in pixels and in their differences. May be a schedule."""
+    texture: Scheduled = 13.0
+    """Weight of the error in local contrast. May be a schedule."""
 
 
 class TrainSettings(Section):

@@ -14,7 +14,7 @@ from stabletrain.files import write_text
 from stabletrain.training.dashboard import Dashboard, Row
 from stabletrain.training.launch import current_ranks, write_on_first_rank
 from stabletrain.training.module import FineTuner, StepCallback
-from stabletrain.training.optimizers import learning_rate
+from stabletrain.training.schedule import learning_rate
 
 FORMAT = 1
 

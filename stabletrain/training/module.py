@@ -16,9 +16,10 @@ from stabletrain.models.base import Moments, Windows, WorldModel
 from stabletrain.pixels import to_float
 from stabletrain.randomness import Noise
 from stabletrain.training.launch import current_ranks
-from stabletrain.training.optimizers import build_optimizer, learning_rate
+from stabletrain.training.optimizers import build_optimizer
 from stabletrain.training.pool import StreamPool
 from stabletrain.training.samples import BatchPlan, SampleIndices, StreamSamples, WindowSamples
+from stabletrain.training.schedule import learning_rate, value_at
 from stabletrain.training.sharpness import edge_loss, texture_loss
 
 
@@ -92,14 +93,13 @@ class FineTuner(LightningModule):
         loss = prediction.errors.mean()
         if sharpness := train.sharpness:
             pair = prediction.estimates.flatten(0, 1), frames[:, self.model.context_length :].flatten(0, 1)
-            loss = loss + sharpness.edges * edge_loss(*pair)
-            if self.step >= sharpness.texture_from_step:
-                loss = loss + sharpness.texture * texture_loss(*pair)
+            loss = loss + value_at(sharpness.edges, self.step) * edge_loss(*pair)
+            loss = loss + value_at(sharpness.texture, self.step) * texture_loss(*pair)
         return loss
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
         step = self.step
-        for group in optimizer.param_groups:  # a function of the step, so there is no scheduler to save
+        for group in optimizer.param_groups:
             group["lr"] = learning_rate(self.settings, step)
         optimizer.step(closure=optimizer_closure)
         if self.average is not None and self.settings.ema:

@@ -1,4 +1,4 @@
-"""The choice of optimizer, its parameter groups, and the learning rate's schedule."""
+"""The choice of optimizer, and its parameter groups."""
 
 from typing import Any
 
@@ -9,13 +9,6 @@ from stabletrain.config.schema import TrainSettings
 from stabletrain.models.base import Moments, WorldModel
 from stabletrain.training.muon import Muon
 from stabletrain.training.soap import Soap
-
-
-def learning_rate(train: TrainSettings, step: int) -> float:
-    """The rate of the update that follows `step` finished ones. As upstream, the first has rate 0."""
-    warm = min(1, step / train.warmup_steps) if train.warmup_steps else 1
-    cool = min(1, (train.steps - step) / (train.decay_share * train.steps)) if train.decay_share else 1
-    return train.lr * warm * cool
 
 
 def build_optimizer(model: WorldModel, train: TrainSettings, moments: Moments) -> torch.optim.Optimizer:

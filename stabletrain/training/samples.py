@@ -15,6 +15,7 @@ from stabletrain.config.schema import TrainSettings
 from stabletrain.data.windows import Clips
 from stabletrain.errors import UserError
 from stabletrain.randomness import generator
+from stabletrain.training.schedule import value_at
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,7 @@ class StreamSamples(WindowSamples):
         self._last_born: dict[tuple[int, int], int] = {}  # only a shortcut: births follow from the seed
 
     def _length(self, born: int, place: int) -> int:
-        pool = self.train.pool
-        grown = min(1, max(0, born + 1 - pool.from_step) / max(1, pool.ramp_steps))
-        limit = min(1 + round(grown * (pool.max_length - 1)), self.clips.most_targets)
+        limit = min(round(value_at(self.train.pool.max_length, born)), self.clips.most_targets)
         return int(generator(self.seed, "stream length", born, place).integers(limit)) + 1
 
     def __getitem__(self, index: int) -> dict[str, Any]:
@@ -89,5 +88,5 @@ class StreamSamples(WindowSamples):
         self._last_born[place, slot] = born
         age = (step - born) // streams
         clip = self.clips.draw(generator(self.seed, "stream", born, place), length)
-        sampled = born >= pool.from_step and generator(self.seed, "sampled", born, place).random() < pool.sampled
+        sampled = generator(self.seed, "sampled", born, place).random() < value_at(pool.sampled, born)
         return self.clips.window(clip, age, 1) | {"index": index, "age": age, "sampled": sampled}
