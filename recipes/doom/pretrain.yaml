@@ -16,14 +16,15 @@ train:
   decay_share: 0.68
   padding: repeat
   # First learn motion from real frames; then to live on its own outputs, and keep their texture.
+  # Shorter streams and a lighter texture loss at the end win back accuracy over the first few frames.
   contexts: pool
   pool:
     streams: 16
-    max_length: [[2999, 1], [5299, 24]]
+    max_length: [[2999, 1], [5299, 24], [7200, 24], [7400, 9]]
     sampled: [[2999, 0], [3000, 0.92]]
   sharpness:
     edges: 4
-    texture: [[2999, 0], [3000, 13]]
+    texture: [[2999, 0], [3000, 13], [7200, 13], [7400, 7]]
   log_every: 100
 eval:
   every: 0

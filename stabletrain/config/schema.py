@@ -182,7 +182,7 @@ class Pool(Section):
 class Sharpness(Section):
     edges: Scheduled = 4.0
     """Weight of the absolute error in pixels and in their differences. May be a schedule."""
-    texture: Scheduled = 13.0
+    texture: Scheduled = 7.0
     """Weight of the error in local contrast. May be a schedule."""
 
 
