@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING, Any
 from stabletrain.errors import UserError
 
 if TYPE_CHECKING:
+    from stabletrain.evaluation.given import score
+    from stabletrain.evaluation.interface import evaluate
     from stabletrain.loading import load
     from stabletrain.metrics.stability import ws_score
+    from stabletrain.training.callback import WorldStability
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "load", "ws_score"]
+__all__ = ["UserError", "WorldStability", "evaluate", "load", "score", "ws_score"]
 
 # Resolved on first use, so that the command line starts without importing torch.
-_HOMES = {"load": "stabletrain.loading", "ws_score": "stabletrain.metrics.stability"}
+_HOMES = {
+    "WorldStability": "stabletrain.training.callback",
+    "evaluate": "stabletrain.evaluation.interface",
+    "load": "stabletrain.loading",
+    "score": "stabletrain.evaluation.given",
+    "ws_score": "stabletrain.metrics.stability",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -55,5 +55,5 @@ def tensors_sha256(tensors: Mapping[str, torch.Tensor]) -> str:
     sha = hashlib.sha256()
     for name in sorted(tensors):
         sha.update(name.encode())
-        sha.update(tensors[name].detach().cpu().contiguous().numpy().data)
+        sha.update(tensors[name].detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return sha.hexdigest()

@@ -61,23 +61,41 @@ def evaluate(model: Model, settings: Settings = None) -> None:
     overrides = parse_overrides(settings or [])
     validate(Config, overrides)  # a misspelt key need not wait for torch
     from stabletrain.evaluation.standalone import evaluation_config, score_saved_model
-    from stabletrain.outputs import REPORT, locked, write_config, write_marker
-    from stabletrain.report.run_page import write_run_report
-    from stabletrain.report.text import print_scores
-    from stabletrain.terminal import process_rank, say
+    from stabletrain.report.run_page import write_evaluation
 
     config = evaluation_config(model, overrides)
     out = Path(config.out or "").expanduser()
-    result = score_saved_model(config, out)
-    if process_rank() == 0:
-        results = {Path(model).name or model: result}
-        print_scores(results, result.record["notes"])
-        with locked(out):
-            write_marker(out, "evaluate")
-            write_config(out, config)
-            write_run_report(out, config, results, [], result.record["notes"])
-            result.save(out)
-        say(f"Report: {out / REPORT}")
+    write_evaluation(out, "evaluate", config, Path(model).name or model, score_saved_model(config, out))
+
+
+@app.command()
+def score(
+    folder: Annotated[Path, Argument(help="A video, a .npy file or a folder of frames for each loop.")],
+    settings: Settings = None,
+    truth: Annotated[Path | None, Option(help="The true videos, under the same names.")] = None,
+) -> None:
+    """Score loops that any model has generated. Each begins with its real frame.
+
+    With data.path=FOLDER, their motion is checked against real data.
+    """
+    from stabletrain.config.resolve import flatten, parse_overrides, validate, with_absolute_paths
+    from stabletrain.config.schema import Config
+    from stabletrain.errors import UserError
+
+    overrides = parse_overrides(settings or [])
+    config = with_absolute_paths(validate(Config, overrides))
+    applies = ("out", "data.", "eval.", "train.accelerator")
+    idle = [f"eval.{key}" for key in ("episodes", "every", "context", "seed", "resolution")]
+    if unused := [key for key in flatten(overrides) if not key.startswith(applies) or key in idle]:
+        raise UserError(f"{', '.join(unused)}: `score` takes the videos as they are. Leave it out.")
+    from stabletrain.evaluation.given import score_videos
+    from stabletrain.outputs import check_out
+    from stabletrain.report.run_page import write_evaluation
+
+    name = folder.resolve().name
+    out = Path(config.out or f"runs/score-{name}").expanduser()
+    check_out(out, "score")
+    write_evaluation(out, "score", config, name, score_videos(folder, config, truth))
 
 
 @app.command()

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from stabletrain.config.schema import Config
+from stabletrain.config.scoring import EvalSettings, LoopSettings, ProtocolFile
 from stabletrain.config.yaml_files import parse_yaml, read_yaml
 from stabletrain.errors import UserError, suggest
 from stabletrain.files import check_format
@@ -65,7 +66,19 @@ def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
         # A folder's name is taken as typed: YAML would read 010 as 8, and drop what follows " #".
         value = text if key == "out" else parse_yaml(text, f"The value of {key}")
         values = merge(values, nest({key: value}))
-    return values
+    return with_protocol(values)
+
+
+def with_protocol(values: dict[str, Any], beside: Path = Path()) -> dict[str, Any]:
+    """Replace `eval.protocol` by what its file says. Like `extends`, it gives way to the keys beside it."""
+    own = values.get("eval")
+    if not isinstance(own, dict) or "protocol" not in own:
+        return values
+    path = find_yaml(str(own["protocol"]), [bundled("configs") / "protocols"], "protocol", beside)
+    file = validate(ProtocolFile, {"name": path.stem} | read_yaml(path), f"{path}: ")
+    length = file.length or ([len(file.out)] if isinstance(file.out, list) else EvalSettings().length)
+    given = {"action": file.action, "length": length, "loop": file.model_dump(include=set(LoopSettings.model_fields))}
+    return values | {"eval": merge(given, {key: value for key, value in own.items() if key != "protocol"})}
 
 
 def find_yaml(name: str, shelves: Sequence[Path], what: str, beside: Path = Path()) -> Path:
@@ -83,7 +96,7 @@ def read_recipe(path: Path, parents: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The file's settings, laid over those of the files that it `extends`."""
     if path.resolve() in parents:
         raise UserError(f"{path} extends itself. Remove it from `extends` in {parents[-1]}.")
-    own = nest(read_yaml(path))
+    own = with_protocol(nest(read_yaml(path)), path.parent)
     check_format(path, own.pop("format", FORMAT), FORMAT)
     names = own.pop("extends", None) or []
     values: dict[str, Any] = {}
@@ -115,8 +128,9 @@ def with_absolute_paths(config: Config) -> Config:
         (config.data, "test_split"),
         (config.eval.lpips, "weights"),
         (config.eval.dino, "model"),
+        (config.eval.fvd, "weights"),
     ):
-        value = getattr(section, key)
+        value = getattr(section, key, None)
         exists = Path.is_file if key == "actions" else Path.exists  # a data folder may be called csgo
         if isinstance(value, str) and exists(Path(value).expanduser()):
             setattr(section, key, os.path.normpath(Path(value).expanduser().absolute()))
@@ -143,7 +157,7 @@ def validate(schema: type[Schema], values: dict[str, Any], origin: str = "") -> 
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        keys = list(known_keys(schema))
+        keys = [*known_keys(schema), *(["eval.protocol"] if schema is Config else [])]
         problems: dict[str, str] = {}
         for detail in error.errors():
             key, problem = _explain(dict(detail), keys)

@@ -1,75 +1,26 @@
 """Every setting, with its type, range, default and meaning. docs/settings.md is generated from this."""
 
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationInfo,
-    field_validator,
-    model_validator,
+from pydantic import Field, model_validator
+
+from stabletrain.config.fields import (
+    Count,
+    NonNegative,
+    Positive,
+    Scheduled,
+    Section,
+    Share,
+    Size,
+    Switch,
+    Text,
+    Whole,
+    schedule_values,
 )
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _switch(value: Any) -> Any:
-    """`true` turns a section on with its defaults, and `false` turns it off."""
-    return ({} if value else None) if isinstance(value, bool) else value
-
-
-def _as_text(value: Any) -> Any:
-    """A folder may well be called 7."""
-    return str(value) if type(value) is int else value
-
-
-def _choices(annotation: Any) -> list[Any]:
-    inner = get_args(annotation)
-    return list(inner) if get_origin(annotation) is Literal else [choice for part in inner for choice in _choices(part)]
-
-
-def _values(schedule: Any) -> list[float]:
-    return [value for _, value in schedule] if isinstance(schedule, list) else [schedule]
-
-
-def _check_schedule(schedule: Any) -> Any:
-    if isinstance(schedule, list):
-        steps = [point[0] for point in schedule if len(point) == 2]
-        if not steps or len(steps) < len(schedule) or steps != sorted(set(steps)):
-            raise ValueError("a schedule is [step, value] pairs with rising steps, as in [[0, 1], [500, 24]]")
-    if min(_values(schedule)) < 0:
-        raise ValueError("it cannot be negative")
-    return schedule
-
-
-Count = Annotated[int, Field(ge=1)]
-Whole = Annotated[int, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Size = Annotated[list[Count], Field(min_length=2, max_length=2)]
-Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
-Switch = BeforeValidator(_switch)
-Schedule = float | list[list[float]]  # a constant, or [step, value] points joined by straight lines
-Scheduled = Annotated[Schedule, AfterValidator(_check_schedule)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _choice_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
-        """`AdamW` and `LPIPS` are how people write them."""
-        if isinstance(value, list):
-            return [cls._choice_in_any_case(item, info) for item in value]
-        choices = _choices(cls.model_fields[info.field_name or ""].annotation)
-        return value.lower() if isinstance(value, str) and value.lower() in choices else value
+from stabletrain.config.fields import Schedule as Schedule
+from stabletrain.config.scoring import DinoSettings as DinoSettings
+from stabletrain.config.scoring import EvalSettings as EvalSettings
+from stabletrain.config.scoring import LpipsSettings as LpipsSettings
 
 
 class Architecture(Section):
@@ -174,7 +125,7 @@ class Pool(Section):
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:
-        if min(_values(self.max_length)) < 1 or max(_values(self.sampled)) > 1:
+        if min(schedule_values(self.max_length)) < 1 or max(schedule_values(self.sampled)) > 1:
             raise ValueError("max_length must be at least 1, and sampled at most 1")
         return self
 
@@ -240,52 +191,6 @@ class TrainSettings(Section):
             raise ValueError("contexts=pool advances one frame per step, so set train.targets=1")
         if self.continue_moments and self.optimizer != "adamw":
             raise ValueError("continue_moments needs train.optimizer=adamw")
-        return self
-
-
-class LpipsSettings(Section):
-    net: Literal["alex", "vgg", "squeeze"] = "alex"
-    """The backbone. Values from different backbones do not compare."""
-    weights: Text | None = None
-    """A local file of torchvision's weights for it (.pth or .safetensors). Unset: download them."""
-
-
-class DinoSettings(Section):
-    model: Text = "facebook/dinov2-small"
-    """A DINOv2 hub name or folder."""
-    size: Annotated[int, Field(ge=14, le=1036, multiple_of=14)] = 224
-    """The whole frame is resized so that its short side has this many pixels."""
-
-
-class EvalSettings(Section):
-    every: Whole = 500
-    """Steps between scores, beside the first and the last step. 0 turns scoring off."""
-    episodes: Count = 64
-    """Loops. Several may start in one recorded episode."""
-    length: Annotated[list[Count], BeforeValidator(_as_list)] = Field(default=[16], min_length=1)
-    """N, the steps out. A list gives a curve against N, and its first value is the headline."""
-    action: Annotated[list[Text], BeforeValidator(_as_list)] | None = None
-    """The names that make up the outward action. Unset: the action space's `loop`."""
-    distances: Annotated[list[Literal["lpips", "dino", "mse"]], BeforeValidator(_as_list)] = Field(
-        default=["lpips", "dino", "mse"], min_length=1
-    )
-    """Each gives one WS score. The first picks the best checkpoint."""
-    context: Count = 32
-    """Real frames given at each start, the same for every model."""
-    resolution: Literal["auto", "dynamics", "upsampled"] = "auto"
-    """The picture scored. `auto` is the upsampled one if the checkpoint has an upsampler."""
-    seed: Whole = 0
-    """Fixes the starts and the sampler's noise. It is apart from `seed`, so that repeated runs compare."""
-    batch_size: Count = 16
-    """Loops generated at a time."""
-    lpips: LpipsSettings = LpipsSettings()
-    dino: DinoSettings = DinoSettings()
-
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        for name in ("length", "distances"):
-            if len(set(getattr(self, name))) < len(getattr(self, name)):
-                raise ValueError(f"{name} lists a value twice")
         return self
 
 

@@ -67,6 +67,12 @@ def find_data(settings: DataSettings, frame_size: Sequence[int]) -> EpisodeStore
     )
 
 
+def frame_size_of(found: EpisodeStore | Source | Recording) -> tuple[int, ...]:
+    return tuple(
+        next(iter(found.readers.values()))().frames.shape[2:] if isinstance(found, Source) else found.frame_size
+    )
+
+
 def _check_fit(size: Sequence[int], actions: np.ndarray, frame_size: Sequence[int], space: ActionSpace) -> None:
     problems = []
     if tuple(size) != tuple(frame_size):

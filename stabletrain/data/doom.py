@@ -56,6 +56,7 @@ class Doom:
         self._scratch.cleanup()
 
     def reset(self, seed: int) -> None:
+        self.seed = seed
         self._game.set_seed(seed)
         self._game.new_episode()
         self._game.send_game_command("god")
@@ -64,16 +65,22 @@ class Doom:
         lines = [line for sector in self._state.sectors for line in sector.lines if line.is_blocking]
         self._walls = np.array([[[line.x1, line.y1], [line.x2, line.y2]] for line in lines])
 
-    def step(self, action: np.ndarray) -> bool:
-        """Take an action of the `csgo` space. False if that ended the episode, so that no frame follows."""
+    def step(self, action: np.ndarray, look: bool = True) -> bool:
+        """Take an action of the `csgo` space. False if that ended the episode, so that no frame follows.
+
+        Without `look` it is ten times as quick, and `frame`, `pose` and `speed` stay as they were.
+        """
         keys = action[self._keys].tolist()
-        self._game.make_action([*keys, float(action @ self._turns)], 1)
-        self._game.make_action([*keys, 0], TICS - 1)
+        self._game.set_action([*keys, float(action @ self._turns)])
+        self._game.advance_action(1, False)
+        self._game.set_action([*keys, 0])
+        self._game.advance_action(TICS - 1, look)
         if self._game.is_episode_finished():
             return False
-        before = self.pose
-        self._observe()
-        self.speed = float(np.linalg.norm(self.pose[:2] - before[:2]))
+        if look:
+            before = self.pose
+            self._observe()
+            self.speed = float(np.linalg.norm(self.pose[:2] - before[:2]))
         return True
 
     def _observe(self) -> None:

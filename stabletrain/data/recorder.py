@@ -44,6 +44,11 @@ def _play(doom: Doom, rng: np.random.Generator) -> Iterator[list[str]]:
                 yield names
 
 
+def first_engine_seed(settings: Recording, number: int) -> int:
+    """The engine's seed in an episode, unless its player had to start again."""
+    return int(generator(settings.seed, "doom", number).integers(2**31))
+
+
 def record_episode(doom: Doom, settings: Recording, number: int) -> Episode:
     rng = generator(settings.seed, "doom", number)
     while True:  # a player who stumbles on the map's goal ends the episode early, and starts again

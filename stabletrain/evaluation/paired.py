@@ -20,6 +20,12 @@ def require_same_protocol(results: Mapping[str, Result]) -> None:
         for name, result in others
         for key, (one, other) in differences(reference.record["protocol"], result.record["protocol"]).items()
     ]
+    for name, result in [] if problems else others:  # videos are paired by name, and compression alters pixels
+        pairs = zip(reference.record["loops"], result.record["loops"], strict=True)
+        if moved := [
+            p for p, q in pairs if np.abs(np.subtract(p.get("thumbnail", 0), q.get("thumbnail", 0))).max() > 8
+        ]:
+            problems.append(f"  starts: {moved[0]['position']} begins with another frame in {first} than in {name}")
     if problems:
         raise UserError(
             "These runs were scored under different protocols, so their scores do not compare:",
@@ -29,15 +35,23 @@ def require_same_protocol(results: Mapping[str, Result]) -> None:
 
 
 def difference(one: Result, other: Result, name: str) -> dict[str, Any]:
-    """`one` less `other`, over the loops where both are defined."""
+    """`one` less `other`, over the loops where both are defined. FVD has no value per loop, and so no interval."""
+    if name == "fvd":
+        return {"mean": one.scores[name]["mean"] - other.scores[name]["mean"], "ci95": None, "undefined": 0}
     gaps = np.array(one.values(name), dtype=float) - np.array(other.values(name), dtype=float)
     return estimate(gaps.tolist(), [loop["episode"] for loop in one.record["loops"]])
 
 
 def clear_leader(results: Sequence[Result], name: str) -> int | None:
-    """The result whose lead over each other one lies outside their paired interval, if there is one."""
+    """The result whose lead over each other one lies outside their paired interval, if there is one.
+
+    Flagged results take no part, and a flagged score has no leader.
+    """
+    if any("flag" in result.scores[name] for result in results):
+        return None
     sign = -1 if name in HIGHER_IS_BETTER else 1
-    means = {i: sign * r.scores[name]["mean"] for i, r in enumerate(results) if r.scores[name]["mean"] is not None}
+    sound = {index: result.scores[name]["mean"] for index, result in enumerate(results) if not result.flags}
+    means = {index: sign * mean for index, mean in sound.items() if mean is not None}
     if len(means) < 2:
         return None
     best = min(means, key=lambda index: means[index])

@@ -21,7 +21,7 @@ class Result:
     record: dict[str, Any]
     """The content of scores.json."""
     videos: dict[int, np.ndarray]
-    """By loop number: (2N+1,3,H,W) uint8, from the real frame a on. The first loops and the worst."""
+    """By loop number: (T,3,H,W) uint8, from the real frame a on. The first loops and the worst."""
 
     @property
     def scores(self) -> dict[str, dict[str, Any]]:
@@ -36,9 +36,55 @@ class Result:
     def length(self) -> int:
         return self.record["protocol"]["lengths"][0]
 
+    @property
+    def turn(self) -> int:
+        """Which frame of each video is b."""
+        return self.record.get("loop", {}).get("out", self.length)
+
+    @property
+    def flags(self) -> list[dict[str, Any]]:
+        """The checks that failed, each with `name`, `length` and `reason`."""
+        return self.record.get("flags", [])
+
+    @property
+    def is_checked(self) -> bool:
+        """False for scores from before there were checks."""
+        return "flags" in self.record
+
+    @property
+    def paths(self) -> dict[str, dict[str, Any]]:
+        """Errors along the way back, and against true frames, at the headline length."""
+        return self.record.get("paths", {}).get(str(self.length), {})
+
+    @property
+    def references(self) -> dict[str, "Result"]:
+        """The simulator, unrelated frames and a pasted first frame, on the same loops."""
+        shared = {"protocol": self.record["protocol"]}
+        return {name: Result(row | shared, {}) for name, row in self.record.get("references", {}).items()}
+
     def values(self, name: str) -> list[float | None]:
         """One per loop, at the headline length."""
         return [loop["values"][str(self.length)][name] for loop in self.record["loops"]]
+
+    def numbers(self) -> dict[str, float | None]:
+        """Everything as flat numbers, for a logger."""
+        numbers: dict[str, float | None] = {"flagged": float(bool(self.flags))}
+        for length, scores in self.record["by_length"].items():
+            suffix = "" if int(length) == self.length else f"_n{length}"
+            for name, score in scores.items():
+                low, high = score["ci95"] or (None, None)
+                name += suffix
+                numbers |= {name: score["mean"], f"{name}_low": low, f"{name}_high": high}
+                if "dynamics" in score:
+                    numbers[f"{name}_undefined"] = score["undefined"]
+                parts = (part for part in ("discrepancy", "dynamics", "overlap") if part in score)
+                numbers |= {f"{name}_{part}": score[part]["mean"] for part in parts}
+                if "real_against_real" in score:
+                    numbers[f"{name}_real_against_real"] = score["real_against_real"]
+            for group, prefix in (("paths", ""), ("checks", "check_")):
+                measures = self.record.get(group, {}).get(length, {})
+                numbers |= {f"{prefix}{name}{suffix}": measure["mean"] for name, measure in measures.items()}
+        return numbers
 
     def save(self, folder: Path) -> None:
         """scores.json goes last, so a folder that has it is whole."""

@@ -12,7 +12,7 @@ from stabletrain.config.schema import Config, MethodSettings
 from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.errors import Problems, UserError
 from stabletrain.evaluation.evaluator import Evaluator, Ranks, load_distances
-from stabletrain.evaluation.protocol import outward_action
+from stabletrain.evaluation.loops import Route
 from stabletrain.evaluation.result import Result
 from stabletrain.files import digest
 from stabletrain.loading import open_model
@@ -76,7 +76,7 @@ def score_saved_model(config: Config, out: Path) -> Result:
         loaded = open_model(config)
         model = loaded.model
         _set_methods(model, config.methods)
-        outward_action(model.action_space, config.eval)
+        Route(model.action_space, config.eval)
     with problems.noted():
         found = find_data(config.data, model.frame_size if model else (1, 1))
     with problems.noted():

@@ -36,19 +36,28 @@ class Dino(Distance):
         except Exception as error:  # the hub client, its HTTP library and the file readers all raise their own
             raise UserError(
                 f"The DINO weights {name} cannot be downloaded or read: {summary(error)}. Set "
-                "eval.dino.model=FOLDER to a local copy, or leave dino out of eval.distances."
+                "eval.dino.model=FOLDER to a local copy, or leave the DINO distances out of eval.distances."
             ) from error
         if report["missing_keys"]:
             raise UserError(f"eval.dino.model: {name} is not a whole DINOv2. Use one such as facebook/dinov2-small.")
         self.float().eval().requires_grad_(False)
 
-    def features(self, frames: Tensor) -> Tensor:
-        """Of the whole frame: the stock centre crop would drop the sides, where a turn changes most."""
+    def _pixels(self, frames: Tensor) -> Tensor:
+        """The whole frame: the stock centre crop would drop the sides, where a turn changes most."""
         scale = self.settings.size / min(frames.shape[2:])
         size = [round(side * scale / PATCH) * PATCH for side in frames.shape[2:]]
         pixels = F.interpolate((frames + 1) / 2, size, mode="bicubic", antialias=True).clamp(0, 1)
         mean, deviation = (frames.new_tensor(values)[:, None, None] for values in (MEAN, DEVIATION))
-        return F.normalize(self.network(pixel_values=(pixels - mean) / deviation).pooler_output)
+        return (pixels - mean) / deviation
+
+    def features(self, frames: Tensor) -> Tensor:
+        return F.normalize(self.network(pixel_values=self._pixels(frames)).pooler_output)
+
+    def patches(self, frames: Tensor) -> Tensor:
+        """The patch tokens, (B,C,h,w)."""
+        pixels = self._pixels(frames)
+        tokens = self.network(pixel_values=pixels).last_hidden_state[:, 1:]
+        return tokens.mT.unflatten(2, [side // PATCH for side in pixels.shape[2:]])
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return _between(self.features(x), self.features(y))

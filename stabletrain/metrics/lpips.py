@@ -44,6 +44,8 @@ def _read(path: Path) -> Any:
 
 
 class Lpips(Distance):
+    quick = True
+
     def __init__(self, settings: LpipsSettings | None = None) -> None:
         super().__init__()
         self.settings = settings = settings or LpipsSettings()

@@ -29,6 +29,8 @@ def ssim(x: Tensor, y: Tensor) -> Tensor:
 
 
 class Mse(Distance):
+    quick = True
+
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return mse(x, y)
 

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from stabletrain.config.schema import EvalSettings
 from stabletrain.errors import UserError, suggest
+from stabletrain.metrics.aligned_dino import AlignedDino
 from stabletrain.metrics.dino import Dino
-from stabletrain.metrics.distance import Distance
+from stabletrain.metrics.distance import Distance, Function
 from stabletrain.metrics.lpips import Lpips
+from stabletrain.metrics.met3r import Met3r
 from stabletrain.metrics.pixel import Mse
 from stabletrain.pixels import to_float
 
@@ -19,6 +21,8 @@ DISTANCES: dict[str, Callable[[EvalSettings], Distance]] = {
     "lpips": lambda settings: Lpips(settings.lpips),
     "dino": lambda settings: Dino(settings.dino),
     "mse": lambda settings: Mse(),
+    "met3r": lambda settings: Met3r(settings.met3r, settings.min_overlap),
+    "aligned_dino": lambda settings: AlignedDino(settings.dino, settings.min_overlap),
 }
 STILL = 1e-6  # a denominator below this is rounding: the model did not move
 
@@ -53,15 +57,11 @@ def ws_score(
 ) -> Tensor:
     """One WS value per loop, NaN where the model did not move. Lower is better; about 1 is no memory.
 
-    Frames are (B,3,H,W), uint8 or floats in [-1, 1]. `distance` is `lpips`, `dino`, `mse`, or a function of
+    Frames are (B,3,H,W), uint8 or floats in [-1, 1]. `distance` is a name in `eval.distances`, or a function of
     two batches of such floats that gives one value per pair.
     """
     a, b, c = map(_floats, (first, turn, last))
     if not a.shape == b.shape == c.shape:
         raise UserError(f"first, turn and last differ in shape: {[tuple(x.shape) for x in (a, b, c)]}.")
-    if isinstance(distance, str):
-        return stability(*_named(distance).to(a.device).triangle(a, b, c))
-    sides = [torch.as_tensor(distance(x, y)).flatten() for x, y in ((a, c), (a, b), (c, b))]
-    if len(sides[0]) != len(a):
-        raise UserError(f"The distance gave {len(sides[0])} values for {len(a)} pairs. It must give one each.")
-    return stability(*sides)
+    measure = _named(distance).to(a.device) if isinstance(distance, str) else Function(distance)
+    return stability(*measure.triangle(a, b, c))

@@ -15,14 +15,26 @@ from stabletrain.evaluation.result import Result
 from stabletrain.files import replacing, write_text
 from stabletrain.outputs import CONFIG, REPORT, check_out, locked, write_marker
 from stabletrain.report import tables
-from stabletrain.report.page import Section, write_page
+from stabletrain.report.page import Section, honesty_sections, write_page
 from stabletrain.report.plots import Curve, curves_figure, figure_url, length_figure
-from stabletrain.report.text import label, print_table, protocol_sentence, score_text
+from stabletrain.report.text import (
+    cell,
+    flag_lines,
+    flag_text,
+    label,
+    print_table,
+    protocol_sentence,
+    references_of,
+    score_text,
+)
 from stabletrain.resources import bundled
 from stabletrain.terminal import say
 
 _COSTS = {"seconds_per_frame": "Seconds per generated frame", "training_seconds": "Seconds of training"}
-_BOLD = "A cell is bold only where its lead over every other row lies outside their paired interval."
+_BOLD = (
+    "A cell is bold only where its lead over every other unflagged run lies outside their paired interval. "
+    "A flagged row failed a check, and its scores should not be quoted without that."
+)
 _PAIRED = (
     "Loop by loop, with paired 95% intervals. They cover the choice of loops, not the variation between training seeds."
 )
@@ -44,10 +56,25 @@ class Entry:
         return cls(name, result, values)
 
 
+def _with_references(entries: Sequence[Entry]) -> list[tuple[str, Result]]:
+    results = {entry.name: entry.result for entry in entries}
+    return [*results.items(), *((f"Reference: {name}", row) for name, row in references_of(results).items())]
+
+
+def _parts_table(entries: Sequence[Entry]) -> Section:
+    name, results = entries[0].result.ws_names[0], _with_references(entries)
+    paths = list(dict.fromkeys(path for _, result in results for path in result.paths))
+    rows = [["Run", "Discrepancy", "Dynamics", *map(label, paths)]]
+    for run, result in results:
+        parts = (cell(result.scores[name], part) for part in ("discrepancy", "dynamics"))
+        rows.append([run, *parts, *(cell(result.paths, path) for path in paths)])
+    return Section("Parts", f"The two parts of {label(name)}, and the mean errors along the way.", rows)
+
+
 def _score_table(entries: Sequence[Entry]) -> Section:
     results, names = [entry.result for entry in entries], list(entries[0].result.scores)
-    rows = [["Run", *map(label, names)]]
-    rows += [[entry.name, *(score_text(entry.result.scores[name]) for name in names)] for entry in entries]
+    rows = [["Run", *map(label, names), "Flags"]]
+    rows += [[run, *(cell(r.scores, name) for name in names), flag_text(r)] for run, r in _with_references(entries)]
     leaders = [clear_leader(results, name) for name in names]
     bold = {(row + 1, column + 1) for column, row in enumerate(leaders) if row is not None}
     return Section("Table 1", f"{protocol_sentence(results[0])} {_BOLD}", rows, bold)
@@ -77,7 +104,8 @@ def _csv_rows(entries: Sequence[Entry]) -> list[list[Any]]:
                 low, high = one["ci95"] or (None, None)
                 record |= {key: one["mean"], f"{key}_low": low, f"{key}_high": high}
             record[f"{name}_undefined"] = score["undefined"]
-        records.append(record | {key: entry.result.record["cost"].get(key) for key in _COSTS})
+        record |= {key: entry.result.record["cost"].get(key) for key in _COSTS}
+        records.append(record | {"flags": flag_text(entry.result)})
     return [list(records[0]), *(list(record.values()) for record in records)]
 
 
@@ -110,15 +138,17 @@ def write_comparison(out: Path, entries: Sequence[Entry], paper: str | None = No
     require_same_protocol(results)
     table = _score_table(entries)
     sections = [table, *([_difference_table(entries)] if len(entries) > 1 else [])]
-    sections += [_paper_table(paper)] if paper else []
-    remarks = list(notes)
+    sections += [_parts_table(entries), *([_paper_table(paper)] if paper else [])]
+    remarks, flags = list(notes), flag_lines(results)
     for note in dict.fromkeys(note for result in results.values() for note in result.record["notes"]):
         runs = [name for name, result in results.items() if note in result.record["notes"]]
         remarks.append(note if len(runs) == len(results) else f"{', '.join(runs)}: {note}")
     markdown = [
         f"## {tables.markdown_text(s.title)}\n\n{tables.markdown_table(s.rows, s.bold)}\n{s.text}\n" for s in sections
     ]
-    write_text(out / "table1.md", "\n".join([*markdown, *(f"- {tables.markdown_text(r)}" for r in remarks), ""]))
+    write_text(
+        out / "table1.md", "\n".join([*markdown, *(f"- {tables.markdown_text(r)}" for r in flags + remarks), ""])
+    )
     write_text(out / "table1.csv", tables.csv_table(_csv_rows(entries)))
     write_text(out / "table1.tex", tables.latex_table(table.rows, table.bold))
 
@@ -131,14 +161,15 @@ def write_comparison(out: Path, entries: Sequence[Entry], paper: str | None = No
             with replacing(out / f"{stem}.{kind}") as partial:
                 figure.savefig(partial, format=kind)
         sections.append(Section(title, image=figure_url(figure)))
+    sections += honesty_sections(results)
     details = {
         "protocol": entries[0].result.record["protocol"],
         "models": {n: r.record["model"] for n, r in results.items()},
     }
     write_page(out / REPORT, out.absolute().name, sections, results, remarks, dump_yaml(details))
     print_table(table.rows)
-    for remark in remarks:
-        say(f"Note: {remark}")
+    for line in [*flags, *(f"Note: {remark}" for remark in remarks)]:
+        say(line)
     say(f"Table: {out / 'table1.md'}, .csv and .tex")
     say(f"Report: {out / REPORT}")
 

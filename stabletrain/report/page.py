@@ -10,7 +10,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from stabletrain.evaluation.result import FIRST_LOOPS, Result
 from stabletrain.files import write_text
 from stabletrain.report.pictures import sprite_url
-from stabletrain.report.text import label
+from stabletrain.report.plots import figure_url, path_figure
+from stabletrain.report.text import check_rows, flag_lines, label, references_of
 
 
 @dataclass
@@ -23,6 +24,18 @@ class Section:
     """(row, column) in `rows`."""
     image: str = ""
     """A data URL."""
+
+
+def honesty_sections(results: Mapping[str, Result]) -> list[Section]:
+    """The errors along the way, and what the checks measured."""
+    sections = []
+    if figure := path_figure({**results, **references_of(results)}):
+        text = "Each frame against the outward frame at its pose, and against the true frame where that is known."
+        sections.append(Section("Along the way", text, image=figure_url(figure)))
+    if rows := check_rows(results):
+        text = "Speeds, contrast, detail and saturation are shares of the real ones, so 1 is right."
+        sections.append(Section("Checks", text, rows))
+    return sections
 
 
 def _players(results: Mapping[str, Result], numbers: list[int]) -> list[dict[str, Any]]:
@@ -38,7 +51,7 @@ def _players(results: Mapping[str, Result], numbers: list[int]) -> list[dict[str
                 players.append({"name": name, "score": score, "sprite": sprite_url(video)})
         if players:
             loops.append(start | {"number": number, "players": players, "first": sprite_url(video[:1])})
-            loops[-1] |= {"frames": len(video), "ratio": f"{video.shape[3]} / {video.shape[2]}"}
+            loops[-1] |= {"frames": len(video), "turn": result.turn, "ratio": f"{video.shape[3]} / {video.shape[2]}"}
     return loops
 
 
@@ -54,6 +67,7 @@ def write_page(
         title=title,
         sections=sections,
         groups={name: loops for name, loops in groups.items() if loops},
+        flags=flag_lines(results),
         notes=notes,
         details=details,
     )

@@ -30,15 +30,17 @@ def _enlarged(video: np.ndarray, factor: int) -> np.ndarray:
     return rearrange(video, "t c h w -> t h w c").repeat(factor, axis=1).repeat(factor, axis=2)
 
 
-def film_strips(videos: Mapping[str, np.ndarray]) -> Image.Image:
+def film_strips(videos: Mapping[str, np.ndarray], turn: int | None = None) -> Image.Image:
     """A captioned row for each loop: its real first frame, the turning point in the middle, its last frame."""
     count, _, height, width = next(iter(videos.values())).shape
-    times = np.unique(np.linspace(0, count - 1, STRIP_FRAMES).round().astype(int))
+    turn = turn or count // 2
+    legs = [np.linspace(*ends, STRIP_FRAMES // 2 + 1) for ends in ((0, turn), (turn, count - 1))]
+    times = np.unique(np.concatenate(legs).round().astype(int))
     factor = -(-TILE_WIDTH // width)
     across, down = width * factor + _GAP, height * factor + _LINE
     image = Image.new("RGB", (len(times) * across - _GAP, len(videos) * down + _LINE), "white")
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(13)
-    names = {0: "a: real start", count // 2: "b: turn back", count - 1: "c: return"}
+    names = {0: "a: real start", turn: "b: turn back", count - 1: "c: return"}
     for column, time in enumerate(times):
         draw.text((column * across, len(videos) * down + 3), names.get(time, f"step {time}"), "dimgray", font)
     for row, (caption, video) in enumerate(videos.items()):

@@ -64,6 +64,18 @@ def length_figure(results: Mapping[str, Result]) -> Figure:
     return curves_figure(panels, "N, steps out")
 
 
+def path_figure(results: Mapping[str, Result]) -> Figure | None:
+    """The error at each step: against the outward frame at the same pose, and against the true frame."""
+    panels: dict[str, dict[str, Curve]] = {}
+    turn = next(iter(results.values())).turn
+    for run, result in results.items():
+        for kind, first in (("way_back_", turn + 1), ("truth_", 1)):
+            if name := next((name for name in result.paths if name.startswith(kind)), None):
+                curve = result.paths[name]["curve"]
+                panels.setdefault(label(name), {})[run] = Curve(list(range(first, first + len(curve))), curve)
+    return curves_figure(panels, "step") if panels else None
+
+
 def similarity_figure(actions: Sequence[str], cosines: Sequence[Sequence[float]]) -> Figure:
     """The paper's Figure 7. Opposites are neighbours, so success is a bright cell beside the diagonal."""
     side = 3.5 + 0.11 * len(actions)

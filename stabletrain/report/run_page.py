@@ -8,11 +8,12 @@ from stabletrain.config.schema import Config
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.evaluation.result import FIRST_LOOPS, Result
 from stabletrain.files import replacing
-from stabletrain.outputs import REPORT
-from stabletrain.report.page import Section, write_page
+from stabletrain.outputs import REPORT, locked, write_config, write_marker
+from stabletrain.report.page import Section, honesty_sections, write_page
 from stabletrain.report.pictures import data_url, film_strips
 from stabletrain.report.plots import Curve, curves_figure, figure_url, length_figure, similarity_figure
-from stabletrain.report.text import label, protocol_sentence, score_rows
+from stabletrain.report.text import label, print_scores, protocol_sentence, reference_table, score_rows
+from stabletrain.terminal import process_rank, say
 
 STRIPS = "strips.png"
 
@@ -25,6 +26,8 @@ def _curve(rows: Sequence[dict[str, Any]], name: str) -> dict[str, Curve]:
 def _score_sections(out: Path, results: Mapping[str, Result], curve: Sequence[dict[str, Any]]) -> list[Section]:
     first, last = next(iter(results.values())), max(results.values(), key=lambda r: r.record.get("step", 0))
     sections = [Section("Scores", protocol_sentence(first), score_rows(results))]
+    if references := reference_table(results):
+        sections.append(Section("References", "The same loops and measures, with no model.", references))
     if curve:
         panels = {label(name): _curve(curve, name) for name in first.ws_names}
         text = "On the validation loops, which pick the best checkpoint."
@@ -35,11 +38,13 @@ def _score_sections(out: Path, results: Mapping[str, Result], curve: Sequence[di
             for number in range(FIRST_LOOPS)
             for name, result in results.items()
             if number in result.videos
-        }
+        },
+        first.turn,
     )
     with replacing(out / STRIPS) as partial:
         strips.save(partial, "png")
     sections.append(Section("Film strips", "In a stable world, each row ends as it begins.", image=data_url(strips)))
+    sections += honesty_sections(results)
     if len(first.record["by_length"]) > 1:
         sections.append(Section("Against loop length", image=figure_url(length_figure(results))))
     if similarity := last.record.get("inverse_similarity"):
@@ -60,3 +65,16 @@ def write_run_report(
         sections.append(Section("Training", image=figure_url(curves_figure(panels, "step"))))
     details = config.model_dump(exclude=set() if training else {"train", "wandb"})
     write_page(out / REPORT, out.absolute().name, sections, results, notes, dump_yaml(details))
+
+
+def write_evaluation(out: Path, command: str, config: Config, name: str, result: Result) -> None:
+    """Print one result, and write its folder."""
+    if process_rank() > 0:
+        return
+    print_scores({name: result}, result.record["notes"])
+    with locked(out):
+        write_marker(out, command)
+        write_config(out, config)
+        write_run_report(out, config, {name: result}, [], result.record["notes"])
+        result.save(out)
+    say(f"Report: {out / REPORT}")

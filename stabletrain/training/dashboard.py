@@ -99,12 +99,14 @@ def _media(result: Result, scratch: Path) -> dict[str, Any]:
         write_video(frames, scratch / f"{number}.mp4")  # given an array, W&B would need moviepy
         caption = f"loop {number}{', among the worst' if number in result.record['worst'] else ''}"
         videos.append(wandb.Video(str(scratch / f"{number}.mp4"), format="mp4", caption=caption))
-    columns = {name: result.values(name) for name in result.scores}
+    columns = {name: result.values(name) for name in result.scores if name != "fvd"}
     rows = [
         [number, loop["episode"], loop["position"], *(values[number] for values in columns.values())]
         for number, loop in enumerate(result.record["loops"])
     ]
     media = {"loops": videos, "episodes": wandb.Table(["loop", "episode", "position", *columns], rows)}
+    flags = [[flag["name"], flag["length"], flag["reason"]] for flag in result.flags]
+    media["flags"] = wandb.Table(["flag", "length", "reason"], flags)
     if similarity := result.record.get("inverse_similarity"):
         similarity_figure(**similarity).savefig(scratch / "figure7.png")
         media["inverse_similarity"] = wandb.Image(str(scratch / "figure7.png"))

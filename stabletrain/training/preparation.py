@@ -11,7 +11,7 @@ from stabletrain.data.dataset import Dataset, find_data, open_dataset
 from stabletrain.data.windows import Clips
 from stabletrain.errors import Problems, UserError
 from stabletrain.evaluation.evaluator import Evaluator, load_distances
-from stabletrain.evaluation.protocol import NoLoop, outward_action
+from stabletrain.evaluation.loops import NoLoop, Route
 from stabletrain.files import digest
 from stabletrain.loading import open_model
 from stabletrain.methods import attached, set_methods
@@ -89,7 +89,7 @@ def prepare(config: Config, out: Path) -> Prepared:
     if scored and model:
         with problems.noted():
             try:
-                outward_action(model.action_space, config.eval)
+                Route(model.action_space, config.eval)
             except NoLoop as reason:
                 scored = False
                 notes.append(f"Training runs without WS. {reason}")

@@ -16,6 +16,8 @@ _FREE = (
     *(f"train.{key}" for key in ("devices", "accelerator", "max_device_batch", "workers")),
     *(f"train.{key}" for key in ("save_every", "keep", "log_every")),
     "eval.batch_size",
+    "eval.loop.name",
+    "eval.fvd.weights",  # only one file is ever accepted
 )
 # Paths may move. What they hold is compared, under these names.
 PATHS = {

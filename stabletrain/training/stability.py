@@ -31,20 +31,6 @@ def read_best(out: Path) -> dict[str, Any] | None:
     return read_json(out / BEST / "best.json") if (out / BEST / "best.json").exists() else None
 
 
-def _numbers(result: Result) -> dict[str, float | None]:
-    numbers: dict[str, float | None] = {}
-    for length, scores in result.record["by_length"].items():
-        suffix = "" if int(length) == result.length else f"_n{length}"
-        for name, score in scores.items():
-            low, high = score["ci95"] or (None, None)
-            name += suffix
-            numbers |= {name: score["mean"], f"{name}_low": low, f"{name}_high": high}
-            if "dynamics" in score:
-                numbers[f"{name}_undefined"] = score["undefined"]
-                numbers |= {f"{name}_{part}": score[part]["mean"] for part in ("discrepancy", "dynamics")}
-    return numbers
-
-
 class StabilityCallback(StepCallback):
     """It draws from no shared random stream and changes no weight, so training is the same without it.
 
@@ -93,15 +79,15 @@ class StabilityCallback(StepCallback):
                 result.save(result_folder(self.out, split, step))
 
         write_on_first_rank(f"the scores of step {step}", write)
-        self.journal.add(split, step, _numbers(result), result)
+        self.journal.add(split, step, result.numbers(), result)
         say(f"Step {step}, {split}: {score_line(result)}")
 
     def _keep_if_best(self, model: WorldModel, result: Result, step: int) -> None:
-        """A mean that leaves out undefined loops does not beat one that has fewer of them."""
+        """A flagged result is never the best. Nor does a mean beat one that leaves out fewer undefined loops."""
         name = result.ws_names[0]
         score, best = result.scores[name], read_best(self.out)
         to_beat = (best["undefined"], best["mean"]) if best else (math.inf, math.inf)
-        if score["mean"] is not None and (score["undefined"], score["mean"]) < to_beat:
+        if not result.flags and (score["undefined"], score["mean"]) < to_beat:
             note = {
                 "format": FORMAT,
                 "step": step,

@@ -1,0 +1,65 @@
+"""The kinds of value that settings have, and the base of every section of them."""
+
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _switch(value: Any) -> Any:
+    """`true` turns a section on with its defaults, and `false` turns it off."""
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+def _as_text(value: Any) -> Any:
+    """A folder may well be called 7."""
+    return str(value) if type(value) is int else value
+
+
+def _choices(annotation: Any) -> list[Any]:
+    inner = get_args(annotation)
+    return list(inner) if get_origin(annotation) is Literal else [choice for part in inner for choice in _choices(part)]
+
+
+def schedule_values(schedule: Any) -> list[float]:
+    return [value for _, value in schedule] if isinstance(schedule, list) else [schedule]
+
+
+def _check_schedule(schedule: Any) -> Any:
+    if isinstance(schedule, list):
+        steps = [point[0] for point in schedule if len(point) == 2]
+        if not steps or len(steps) < len(schedule) or steps != sorted(set(steps)):
+            raise ValueError("a schedule is [step, value] pairs with rising steps, as in [[0, 1], [500, 24]]")
+    if min(schedule_values(schedule)) < 0:
+        raise ValueError("it cannot be negative")
+    return schedule
+
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Size = Annotated[list[Count], Field(min_length=2, max_length=2)]
+Text = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Switch = BeforeValidator(_switch)
+OneOrMore = BeforeValidator(_as_list)
+Names = Annotated[list[Text], OneOrMore]
+Schedule = float | list[list[float]]  # a constant, or [step, value] points joined by straight lines
+Scheduled = Annotated[Schedule, AfterValidator(_check_schedule)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choice_in_any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        """`AdamW` and `LPIPS` are how people write them."""
+        if isinstance(value, list):
+            return [cls._choice_in_any_case(item, info) for item in value]
+        choices = _choices(cls.model_fields[info.field_name or ""].annotation)
+        return value.lower() if isinstance(value, str) and value.lower() in choices else value

@@ -1,0 +1,116 @@
+"""The `eval` section: which loops a model is scored on, and with what."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from stabletrain.config.fields import Count, Names, OneOrMore, Section, Share, Switch, Text, Whole
+
+MAX_STEPS = 2048  # of one loop, there and back
+Steps = Annotated[list[Names], Field(min_length=1)]
+
+
+class LpipsSettings(Section):
+    net: Literal["alex", "vgg", "squeeze"] = "alex"
+    """The backbone. Values from different backbones do not compare."""
+    weights: Text | None = None
+    """A local file of torchvision's weights for it (.pth or .safetensors). Unset: download them."""
+
+
+class DinoSettings(Section):
+    model: Text = "facebook/dinov2-small"
+    """A DINOv2 hub name or folder."""
+    size: Annotated[int, Field(ge=14, le=1036, multiple_of=14)] = 224
+    """The whole frame is resized so that its short side has this many pixels."""
+
+
+class Met3rSettings(Section):
+    backbone: Literal["mast3r", "dust3r"] = "mast3r"
+    """MEt3R's source of geometry. Its RAFT variant is not offered, since it reports every pixel as overlapping."""
+    size: Annotated[int, Field(ge=16, le=1024, multiple_of=16)] = 256
+    """The whole frame is stretched to a square with this side."""
+
+
+class FvdSettings(Section):
+    weights: Text | None = None
+    """A local copy of StyleGAN-V's `i3d_torchscript.pt`. Unset: download it."""
+    resize: Literal["stretch", "crop"] = "stretch"
+    """To 224×224: stretch, as Diffusion Forcing does, or scale and crop the centre, as LoopNav does."""
+
+
+class LoopSettings(Section):
+    name: Text | None = None
+    """What reports call this loop."""
+    out: Literal["repeat", "recorded"] | Steps = "repeat"
+    """The way out: `eval.action` N times, the N actions recorded after each start, or the first N of a list."""
+    back: Literal["inverse", "onward"] | Steps = "inverse"
+    """The way back: the inverses in reverse order, the same actions again (for a circle), or a list."""
+    half_step: Names | None = None
+    """An action half the size of a step back. It begins and ends the way back, which then repeats no view."""
+    rest: Whole = 0
+    """Idle steps after each way, for a player with momentum to stop."""
+    room: bool = False
+    """Use only starts from which the loop closes in the simulator, if the data has one."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.half_step and (self.out, self.back) != ("repeat", "inverse"):
+            raise ValueError("half_step needs out: repeat and back: inverse")
+        if isinstance(self.back, list) and self.out == "recorded":
+            raise ValueError("one listed way back cannot undo every recorded way out; use back: inverse")
+        return self
+
+
+class ProtocolFile(LoopSettings):
+    """What `eval.protocol` names: `eval.loop`, with `eval.action` and `eval.length`."""
+
+    action: Names | None = None
+    length: Annotated[list[Count], OneOrMore] | None = None
+
+
+class EvalSettings(Section):
+    every: Whole = 500
+    """Steps between scores, beside the first and the last step. 0 turns scoring off."""
+    episodes: Count = 64
+    """Loops. Several may start in one recorded episode."""
+    length: Annotated[list[Count], OneOrMore] = Field(default=[16], min_length=1)
+    """N, the steps out. A list gives a curve against N, and its first value is the headline."""
+    action: Names | None = None
+    """The names that make up the outward action. Unset: the action space's `loop`."""
+    loop: LoopSettings = LoopSettings()
+    """`eval.protocol=NAME` or `FILE` fills this section, with `eval.action` and `eval.length`."""
+    distances: Annotated[list[Literal["lpips", "dino", "mse", "met3r", "aligned_dino"]], OneOrMore] = Field(
+        default=["lpips", "dino", "mse"], min_length=1
+    )
+    """Each gives one WS score. The first picks the best checkpoint."""
+    context: Count = 32
+    """Real frames given at each start, the same for every model."""
+    resolution: Literal["auto", "dynamics", "upsampled"] = "auto"
+    """The picture scored. `auto` is the upsampled one if the checkpoint has an upsampler."""
+    seed: Whole = 0
+    """Fixes the starts and the sampler's noise. It is apart from `seed`, so that repeated runs compare."""
+    batch_size: Count = 16
+    """Loops generated at a time."""
+    lpips: LpipsSettings = LpipsSettings()
+    dino: DinoSettings = DinoSettings()
+    met3r: Met3rSettings = Met3rSettings()
+    min_overlap: Share = 0.25
+    """`met3r` and `aligned_dino` are undefined for two views that share less than this."""
+    fvd: Annotated[FvdSettings | None, Switch] = None
+    """Fréchet video distance, from held-out clips of the loop's length."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        for name in ("length", "distances"):
+            if len(set(getattr(self, name))) < len(getattr(self, name)):
+                raise ValueError(f"{name} lists a value twice")
+        out, back = self.loop.out, self.loop.back
+        if isinstance(out, list) and max(self.length) > len(out):
+            raise ValueError(f"loop.out lists {len(out)} steps, so set eval.length to that or less")
+        if back != "inverse" and len(self.length) > 1:
+            raise ValueError("this way back closes the loop at one length only, so give eval.length one value")
+        if isinstance(out, list) and isinstance(back, list) and self.length != [len(out)]:
+            raise ValueError(f"loop.back undoes all of loop.out, so set eval.length={len(out)}")
+        if 2 * (max(self.length) + self.loop.rest) > MAX_STEPS or len(back) > MAX_STEPS // 2:
+            raise ValueError(f"a loop has at most {MAX_STEPS} steps, so shorten it")
+        return self

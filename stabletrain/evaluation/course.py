@@ -1,0 +1,99 @@
+"""The loops of one split of a dataset, with whatever is known of how they truly look."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from stabletrain.actions import ActionSpace
+from stabletrain.config.scoring import EvalSettings
+from stabletrain.data.simulator import Simulator, Unrepeatable
+from stabletrain.data.store import EpisodeStore, Source, cached_store
+from stabletrain.errors import UserError
+from stabletrain.evaluation.loops import Loop, Route
+from stabletrain.evaluation.protocol import Start, choose_starts, starts_fingerprint
+
+
+class Course:
+    def __init__(
+        self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, settings: EvalSettings
+    ) -> None:
+        self.store, self.space, self.settings, self.route = store, space, settings, Route(space, settings)
+        self.notes: list[str] = []
+        self._simulated: dict[int, EpisodeStore] = {}
+        with Simulator(store) if store.kind == "doom" else nullcontext() as simulator:
+            try:
+                self._lay_out(episodes, simulator)
+            except Unrepeatable as reason:
+                self.notes.append(f"The simulator's frames are left out: {reason}.")
+                self._simulated = {}
+                self._lay_out(episodes, None)
+
+    def _lay_out(self, episodes: Sequence[int], simulator: Simulator | None) -> None:
+        self.checked_room = bool(simulator and self.settings.loop.room)
+        suits = partial(self._suits, simulator if self.checked_room else None)
+        self.starts, self.rule = choose_starts(self.store, episodes, self.settings, suits)
+        if not self.starts:
+            lacks = (
+                "is followed by so many actions with inverses" if self.route.is_recorded else "has room for the loop"
+            )
+            raise UserError(f"No held-out frame {lacks}. Lower eval.length, or give more or longer episodes.")
+        self.fingerprint = starts_fingerprint(self.store, self.starts)
+        for length in self.settings.length if simulator else []:
+            assert simulator
+            readers = {
+                str(s.number): partial(simulator.branch, s.episode, s.position, self.loop(s, length).actions)
+                for s in self.starts
+            }
+            places = [[start.episode, start.position] for start in self.starts]
+            identity = [self.store.fingerprint, places, self.space.model_dump(), self.route.describe(), length]
+            self._simulated[length] = cached_store(Source("loops", identity, readers), "Simulating the true loops")
+
+    def _recorded(self, episode: int, position: int, length: int) -> np.ndarray:
+        return self.space.encode(self.store.actions(episode)[position : position + length])
+
+    def _suits(self, simulator: Simulator | None, episode: int, position: int) -> bool:
+        longest = max(self.settings.length)
+        recorded = self._recorded(episode, position, longest)
+        if self.route.is_recorded and not (len(recorded) == longest and self.route.can_follow(recorded)):
+            return False
+        return simulator is None or simulator.closes(episode, position, self.route.loop(longest, recorded).actions)
+
+    @property
+    def is_simulated(self) -> bool:
+        return bool(self._simulated)
+
+    def loop(self, start: Start, length: int) -> Loop:
+        return self.route.loop(length, self._recorded(start.episode, start.position, length))
+
+    def truth(self, start: Start, length: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The true frames from a on, as far as they are known, and the simulator's poses."""
+        if simulated := self._simulated.get(length):
+            return simulated.frames(start.number), simulated.poses(start.number)
+        known = length if self.route.is_recorded else 0
+        return self.store.frames(start.episode)[start.position : start.position + known + 1], None
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "episodes": self.settings.episodes,
+            "starts": self.fingerprint,
+            "start_rule": self.rule + (", with room" if self.checked_room else ""),
+            "context": max(start.context for start in self.starts),
+            "seed": self.settings.seed,
+            **self.route.describe(),
+        }
+
+    def caveats(self, context_length: int) -> Iterator[str]:
+        starts, total, loop = self.starts, len(self.starts), self.settings.loop
+        yield from self.notes
+        if short := sum(start.context < context_length for start in starts):
+            yield (
+                f"{short} of {total} starts have fewer real frames than the context of {context_length}: "
+                "they are padded by repeating their first frame, with the idle action."
+            )
+        if (distinct := len({(start.episode, start.position) for start in starts})) < total:
+            yield f"The {total} loops have only {distinct} distinct starts; repeats differ in their noise."
+        if not self.is_simulated and (loop.room or loop.back != "inverse" or loop.half_step or self.route.is_recorded):
+            yield "The data has no simulator, so nothing confirms that this loop truly ends where it began."

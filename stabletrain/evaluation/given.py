@@ -1,0 +1,169 @@
+"""Scoring loops that another program has already generated: `stabletrain score`."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stabletrain.actions import ActionSpace
+from stabletrain.config.schema import Config
+from stabletrain.config.scoring import MAX_STEPS
+from stabletrain.data.dataset import Dataset, find_data, frame_size_of, open_dataset
+from stabletrain.data.videos import find_clips, read_frames
+from stabletrain.errors import Problems, UserError
+from stabletrain.evaluation.interface import Data, python_config
+from stabletrain.evaluation.loops import Route
+from stabletrain.evaluation.measuring import Distances, Measurer, Trial, load_distances
+from stabletrain.evaluation.reality import RealClips, TypicalMotion
+from stabletrain.evaluation.references import reference_rows
+from stabletrain.evaluation.result import Result
+from stabletrain.evaluation.scoring import Ranks, Scoring
+from stabletrain.files import digest
+from stabletrain.metrics.fvd import I3d
+from stabletrain.pixels import is_enlargement, shrink, size_text
+
+NAMED_AT_MOST = 20
+
+
+def _read(path: Path) -> Tensor:
+    return torch.from_numpy(np.stack(list(read_frames(path))))
+
+
+def _name(path: Path, folder: Path) -> str:
+    inner = path.relative_to(folder)
+    return (inner if path.is_dir() else inner.with_suffix("")).as_posix()
+
+
+def _clips(folder: Path) -> dict[str, Path]:
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. Give one that holds a video, or a folder of frames, for each loop.")
+    clips: dict[str, Path] = {}
+    for path in find_clips(folder):
+        if (other := clips.setdefault(_name(path, folder), path)) != path:
+            raise UserError(f"{other} and {path} are one loop twice. Move one of them away.")
+    if not clips:
+        raise UserError(f"{folder} holds no videos, .npy files or folders of frames. Check the path.")
+    return clips
+
+
+def _common_shape(paths: Sequence[Path]) -> tuple[int, ...]:
+    """Frames, height and width. Every clip is read once here, so that none fails halfway through the scoring."""
+    problems, shapes = Problems(), {}
+    for path in paths:
+        with problems.noted():
+            sizes = [frame.shape[1:] for frame in islice(read_frames(path), MAX_STEPS + 2)]
+            if len(sizes) < 3:
+                raise UserError(f"{path} is too short: it has {len(sizes)} frame(s), and a loop has at least 3.")
+            if len(sizes) > MAX_STEPS + 1:
+                raise UserError(f"{path} is over the limit of {MAX_STEPS + 1} frames. Give one loop in each video.")
+            shapes[path] = (len(sizes), *sizes[0])
+    usual = max(counts := Counter(shapes.values()), key=counts.__getitem__, default=())
+    problems.found += [
+        f"{path} has {shape[0]} frames of {size_text(shape[1:])}, but most have {usual[0]} of {size_text(usual[1:])}. "
+        "Make the loops alike, or move it away."
+        for path, shape in shapes.items()
+        if shape != usual
+    ]
+    if (more := len(problems.found) - NAMED_AT_MOST) > 0:
+        problems.found[NAMED_AT_MOST:] = [f"{more} more cannot be scored either."]
+    problems.check()
+    return usual
+
+
+def _length(route: Route, config: Config, frames: int, example: Path) -> int:
+    """N, from the number of frames. A protocol that closes at one length only keeps its own."""
+    loop, asked = config.eval.loop, config.eval.length[0]
+    if route.is_recorded:
+        raise UserError("Videos do not hold their recorded actions. Use eval.protocol=turn, which mirrors any way out.")
+    if len(config.eval.length) > 1:
+        raise UserError("The videos have one length, so give eval.length one value, or leave it out.")
+    fixed = loop.back != "inverse" or isinstance(loop.out, list) or "length" in config.eval.model_fields_set
+    length = asked if fixed else max(1, (frames - 1) // 2 - loop.rest)
+    if (wanted := len(route.loop(length).actions) + 1) != frames:
+        raise UserError(
+            f"{example} has {frames} frames, but a loop with N = {length} has {wanted}: the real first frame, then one "
+            "for each action. Put the real frame first, or set eval.length or eval.protocol."
+        )
+    return length
+
+
+def _real_data(config: Config, size: Sequence[int], space: ActionSpace) -> Dataset | None:
+    if config.data.path is None and config.data.record is None:
+        if config.eval.fvd:
+            raise UserError("FVD needs real clips. Add data.path=FOLDER, or set eval.fvd=false.")
+        return None
+    found = find_data(config.data, size)
+    own = frame_size_of(found)
+    if tuple(own) != tuple(size) and (config.eval.fvd or not is_enlargement(size, own)):
+        raise UserError(
+            f"The videos are {size_text(size)}, but data.path is {size_text(own)}. Give data of their size."
+        )
+    return open_dataset(found, config.data, own, space)
+
+
+def score_videos(folder: Path, config: Config, truth: Path | None = None, distances: Distances | None = None) -> Result:
+    settings, space = config.eval, ActionSpace.named(config.data.actions or "csgo")
+    route, clips = Route(space, settings), _clips(folder)
+    loaded, i3d = load_distances(settings, distances), I3d(settings.fvd) if settings.fvd else None
+    true = _clips(truth) if truth else {}
+    if truth and (missing := [name for name in clips if name not in true]):
+        raise UserError(f"{truth} has no true video for {', '.join(missing[:NAMED_AT_MOST])}. Give each the same name.")
+    names, paths = list(clips), list(clips.values())
+    frames, *size = _common_shape([*paths, *(true[name] for name in names if true)])
+    length = _length(route, config, frames, paths[0])
+    loop, dataset = route.loop(length), _real_data(config, size, space)
+
+    @lru_cache(256)
+    def first_frame(number: int) -> Tensor:
+        return torch.tensor(next(read_frames(paths[number])))
+
+    def blank(number: int, length: int) -> Trial:
+        first = first_frame(number)[None]
+        return Trial(number, first, loop, _read(true[names[number]]) if true else first)
+
+    def trials(numbers: Sequence[int], length: int) -> Iterator[list[Trial]]:
+        return ([replace(blank(number, length), video=_read(paths[number]))] for number in numbers)
+
+    origins = [
+        {
+            "episode": name.rpartition("/")[0] or name,
+            "position": name,
+            "thumbnail": shrink(first_frame(number), (2, 3)).flatten().tolist(),
+        }
+        for number, name in enumerate(names)
+    ]
+    scoring = Scoring(Measurer(loaded, dataset and TypicalMotion(dataset.store, space), i3d), origins, [length])
+    if dataset and i3d:
+        store = dataset.store
+        real = RealClips(store, dataset.splits.test, lambda e, t: torch.tensor(store.frames(e)[t]), frames, len(names))
+        scoring.real_clips[length] = real
+    device = torch.device("cuda" if torch.cuda.is_available() and config.train.accelerator != "cpu" else "cpu")
+    tally = scoring.run("Scoring videos", trials, device, Ranks())
+    assert tally is not None
+    protocol = {"split": "given", "episodes": len(names), "starts": digest(names), "resolution": size}
+    protocol |= route.describe() | scoring.describe() | {"data": dataset and dataset.fingerprint}
+    record = scoring.record(tally, protocol, {"videos": str(folder)}, loop, settings.loop)
+    record["references"] = reference_rows(scoring, blank, first_frame, device, Ranks(), true_name="True videos")
+    return Result(record | {"cost": {"device": device.type}}, tally.videos)
+
+
+def score(
+    folder: str | os.PathLike[str],
+    data: Data | None = None,
+    *,
+    truth: str | os.PathLike[str] | None = None,
+    actions: str | None = None,
+    distances: Distances | None = None,
+    **settings: Any,
+) -> Result:
+    """Score a folder of loops, each of which begins with its real frame. The rest is as for `evaluate`."""
+    config = python_config(data, actions, distances, settings)
+    return score_videos(Path(folder), config, Path(truth) if truth else None, distances)

@@ -1,0 +1,63 @@
+"""Scoring from Python: `stabletrain.evaluate`, for our models and for anyone's."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from stabletrain.actions import ActionSpace
+from stabletrain.config.resolve import nest, validate, with_protocol
+from stabletrain.config.schema import Config
+from stabletrain.data.dataset import find_data, frame_size_of, open_dataset
+from stabletrain.errors import UserError
+from stabletrain.evaluation.evaluator import Evaluator, Model
+from stabletrain.evaluation.foreign import ForeignModel
+from stabletrain.evaluation.loops import Route
+from stabletrain.evaluation.measuring import Distances, load_distances
+from stabletrain.evaluation.result import Result
+from stabletrain.models.base import WorldModel
+
+Data = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def python_config(
+    data: Data | None, actions: str | None, distances: Distances | None, settings: dict[str, Any]
+) -> Config:
+    """`settings` are the keys of `eval`, and `data` is a path or the keys of `data`."""
+    section = dict(data) if isinstance(data, Mapping) else {"path": data and os.fspath(data)}
+    section |= {"actions": os.fspath(actions)} if actions else {}
+    if names := [name for name in distances or [] if isinstance(name, str) and not isinstance(distances, Mapping)]:
+        settings = settings | {"distances": names}
+    plain = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}
+    return validate(Config, with_protocol(nest({"data": section, "eval": plain})))
+
+
+def prepare(model: Any, config: Config, distances: Distances | None, split: str) -> tuple[Model, Evaluator]:
+    space = ActionSpace.named(config.data.actions) if config.data.actions else getattr(model, "action_space", None)
+    if not isinstance(space, ActionSpace):
+        raise UserError("Name the model's action space, as in actions='csgo', or give a YAML file of your own.")
+    Route(space, config.eval)
+    loaded = load_distances(config.eval, distances)
+    size = getattr(model, "frame_size", None)
+    found = find_data(config.data, size or (1, 1))
+    size = size or frame_size_of(found)
+    if not isinstance(model, WorldModel):
+        model = ForeignModel(model, space, size)
+    elif space != model.action_space:
+        raise UserError(f"The model's actions are {model.action_space.name}. Leave actions= out.")
+    return model, Evaluator(model, open_dataset(found, config.data, size, space), split, config.eval, loaded)
+
+
+def evaluate(
+    model: Any, data: Data, *, actions: str | None = None, distances: Distances | None = None, **settings: Any
+) -> Result:
+    """Score `model` on the test loops of `data`. `settings` are the `eval.*` keys, such as `protocol="strafe"`.
+
+    `model` is any object whose `rollout(frames, actions)` takes (B,T,3,H,W) uint8 frames and the T-1+k actions
+    from the first of them on, and returns the k new frames. `actions` names its action space. `distances` may
+    hold functions of two batches of frames in [-1, 1], beside names.
+    """
+    model, evaluator = prepare(model, python_config(data, actions, distances, settings), distances, "test")
+    result = evaluator.score(model)
+    assert result is not None
+    result.record["notes"] += evaluator.dataset.notes
+    return result

@@ -1,0 +1,144 @@
+"""Everything that is measured on one loop's video, whichever model made it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stabletrain.config.scoring import EvalSettings
+from stabletrain.errors import Problems, UserError
+from stabletrain.evaluation import checks
+from stabletrain.evaluation.loops import Loop
+from stabletrain.evaluation.reality import TypicalMotion, step_motion
+from stabletrain.metrics.distance import Distance, Function
+from stabletrain.metrics.fvd import I3d
+from stabletrain.metrics.pixel import Mse, mse, psnr, ssim
+from stabletrain.metrics.stability import DISTANCES, stability
+from stabletrain.pixels import shrink, to_float
+
+CLOSURE = {"mse": mse, "psnr": psnr, "ssim": ssim}  # between the first frame and the last
+PAIRS_AT_A_TIME = 32
+Distances = Sequence[str | Callable[[Tensor, Tensor], Any]] | Mapping[str, Callable[[Tensor, Tensor], Any]]
+
+
+@dataclass
+class Trial:
+    number: int
+    video: Tensor
+    """(S+1,3,H,W) uint8, from the real frame a to c."""
+    loop: Loop
+    truth: Tensor
+    """The true frames from a on, as far as they are known, at the data's size."""
+    poses: np.ndarray | None = None
+
+
+@dataclass
+class Measured:
+    values: dict[str, float | None]
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    signs: checks.Signs = field(default_factory=dict)
+    clip_features: np.ndarray | None = None
+
+
+def load_distances(settings: EvalSettings, wanted: Distances | None = None) -> dict[str, Distance]:
+    """Those of `eval.distances`; or `wanted`, which may hold the user's own functions."""
+    problems = Problems()
+    distances: dict[str, Distance] = {}
+    if isinstance(wanted, Mapping):
+        named = list(wanted.items())
+    else:
+        items = wanted or settings.distances
+        named = [(d if isinstance(d, str) else getattr(d, "__name__", type(d).__name__), d) for d in items]  # type: ignore[misc]
+    for name, distance in named:
+        with problems.noted():
+            if name in distances or (callable(distance) and (name in DISTANCES or not name.isidentifier())):
+                raise UserError(f"{name} cannot name a distance of your own. Give a name, as in {{'mine': function}}.")
+            distances[name] = Function(distance) if callable(distance) else DISTANCES[name](settings)
+    problems.check()
+    return distances
+
+
+def _plain(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+class Measurer:
+    def __init__(self, distances: dict[str, Distance], typical: TypicalMotion | None, i3d: I3d | None) -> None:
+        self.distances, self.typical, self.i3d = distances, typical, i3d
+        self.along = {name: distance for name, distance in distances.items() if distance.quick} or {"mse": Mse()}
+        self._true_motion: dict[tuple[int, int], np.ndarray] = {}
+
+    def _ends(self, trials: Sequence[Trial], device: torch.device) -> list[dict[str, float]]:
+        frames = torch.stack([trial.video[[0, trial.loop.turn, -1]] for trial in trials])
+        a, b, c = to_float(frames.to(device)).unbind(1)
+        columns = {name: metric(a, c) for name, metric in CLOSURE.items()}
+        for base, distance in self.distances.items():
+            for suffix, sides in distance.to(device).variants(a, b, c).items():
+                ac, ab, cb, name = sides["ac"], sides["ab"], sides["cb"], base + suffix
+                columns |= {f"ws_{name}": stability(ac, ab, cb), f"discrepancy_{name}": ac}
+                columns[f"dynamics_{name}"] = (ab + cb) / 2
+                if "overlap" in sides:
+                    columns[f"overlap_{name}"] = sides["overlap"]
+        return [dict(zip(columns, row, strict=True)) for row in torch.stack(list(columns.values()), dim=1).tolist()]
+
+    def _curves(self, kind: str, x: Tensor, y: Tensor) -> dict[str, list[float]]:
+        pairs = list(zip(x.split(PAIRS_AT_A_TIME), y.split(PAIRS_AT_A_TIME), strict=True))
+        if torch.equal(x, y):
+            return {f"{kind}_{name}": [0.0] * len(x) for name in self.along}
+        return {
+            f"{kind}_{name}": torch.cat([distance(to_float(p), to_float(q)) for p, q in pairs]).tolist()
+            for name, distance in self.along.items()
+        }
+
+    def _real_motion(self, trial: Trial, seen: np.ndarray, device: torch.device) -> np.ndarray:
+        """From true frames, or else from the action's recorded steps. A step back that has neither is expected to
+        undo its step out, so that with no real data at all the video's own way out is the measure."""
+        loop, known = trial.loop, len(trial.truth) - 1
+        real = np.full((len(seen), 4), np.nan)
+        if known:
+            if (key := (trial.number, len(seen))) not in self._true_motion:
+                self._true_motion[key] = step_motion(trial.truth[:-1].to(device), trial.truth[1:].to(device))
+            real[:known] = self._true_motion[key]
+        if self.typical and known < len(seen):
+            real[known:] = self.typical(loop.actions[known:])
+        n = loop.retraced
+        out, back = np.where(np.isnan(real[:n]), seen[:n], real[:n]), real[loop.turn : loop.turn + n]
+        back[:] = np.where(np.isnan(back), out[::-1] * [-1, -1, -1, 1], back)
+        return real
+
+    def _signs(self, trial: Trial, small: Tensor, truth: Tensor) -> checks.Signs:
+        frames, turn = to_float(small), trial.loop.turn
+        is_true = torch.equal(small, truth) and (trial.number, len(small) - 1) in self._true_motion
+        seen = self._true_motion[trial.number, len(small) - 1] if is_true else step_motion(small[:-1], small[1:])
+        real = self._real_motion(trial, seen, small.device)
+        signs = checks.motion_signs(seen, real, turn)
+        if np.isnan(real[:turn]).all():  # with nothing real to compare with, a picture must at least move
+            moved = (np.linalg.norm(seen[:turn, :3], axis=1) >= checks.MOVING).any()
+            signs["speed_out"] = np.nan if moved else 0.0
+            signs["continuity"] = float((seen[:, 3] >= checks.TRACKED).mean())
+        signs["pasted"] = float(checks.is_pasted(mse(frames, frames[0]).cpu().numpy(), seen, real, turn))
+        real_look = checks.look(to_float(truth[1:] if len(truth) == len(small) else truth[:1]))
+        return signs | checks.look_signs(checks.look(frames[1:]), real_look)
+
+    def _one(self, trial: Trial, values: dict[str, float], device: torch.device) -> Measured:
+        video, truth, loop = trial.video.to(device), trial.truth.to(device), trial.loop
+        small, curves = shrink(video, truth.shape[2:]), {}
+        if loop.retraced:
+            curves |= self._curves("way_back", video[loop.turn + 1 :], video[loop.partners(trial.poses).tolist()])
+        if len(truth) > 1:
+            curves |= self._curves("truth", small[1 : len(truth)], truth[1:])
+        values |= {name: float(np.mean(curve)) for name, curve in curves.items()}
+        if len(truth) == len(video) > 2:
+            values |= {f"before_last_{name}": curves[f"truth_{name}"][-2] for name in self.along}
+        features = self.i3d.features(video, device) if self.i3d else None
+        return Measured({k: _plain(v) for k, v in values.items()}, curves, self._signs(trial, small, truth), features)
+
+    @torch.no_grad()
+    def __call__(self, trials: Sequence[Trial], device: torch.device) -> list[Measured]:
+        with torch.autocast(device.type, enabled=False):
+            ends = self._ends(trials, device)
+            return [self._one(trial, values, device) for trial, values in zip(trials, ends, strict=True)]

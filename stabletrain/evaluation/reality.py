@@ -1,0 +1,97 @@
+"""What real data says that a loop should be like: how its actions move the picture, and what clips look like."""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stabletrain.actions import ActionSpace
+from stabletrain.data.store import EpisodeStore
+from stabletrain.errors import UserError
+from stabletrain.evaluation.checks import TRACKED
+from stabletrain.metrics.alignment import align, motion
+from stabletrain.metrics.fvd import FEWEST_FRAMES, I3d, frechet_distance
+from stabletrain.pixels import to_float
+from stabletrain.randomness import generator
+
+MOST_STEPS, FEWEST_STEPS = 64, 5  # real steps behind an action's typical motion
+STEPS_PER_EPISODE = 8
+
+
+def step_motion(before: Tensor, after: Tensor) -> np.ndarray:
+    """For pairs of frames, (B,4): the motion right, down and outwards, then how well the two match."""
+    found = align(to_float(before), to_float(after))
+    return torch.cat([motion(found.homography), found.match[:, None]], dim=1).cpu().numpy()
+
+
+class TypicalMotion:
+    """The median motion of the recorded steps that took exactly a given action."""
+
+    def __init__(self, store: EpisodeStore, space: ActionSpace) -> None:
+        self.store, self.space = store, space
+        self._known: dict[bytes, np.ndarray] = {}
+
+    def _measure(self, action: np.ndarray) -> np.ndarray:
+        store = self.store
+        taken = (
+            (episode, t)
+            for episode in range(len(store))
+            for t in np.flatnonzero((self.space.encode(store.actions(episode)) == action).all(1))[:STEPS_PER_EPISODE]
+        )
+        pairs = [store.frames(episode)[t : t + 2] for episode, t in islice(taken, MOST_STEPS)]
+        if len(pairs) < FEWEST_STEPS:
+            return np.full(4, np.nan)
+        steps = step_motion(*torch.from_numpy(np.stack(pairs)).unbind(1))
+        tracked = steps[:, 3] >= TRACKED
+        return np.median(steps[tracked] if tracked.mean() > 0.5 else steps, axis=0)
+
+    def __call__(self, actions: np.ndarray) -> np.ndarray:
+        """(S,4) as `step_motion` gives it; NaN for an action that the data hardly has."""
+        for action in actions:
+            if action.tobytes() not in self._known:
+                self._known[action.tobytes()] = self._measure(action)
+        return np.stack([self._known[action.tobytes()] for action in actions])
+
+
+class RealClips:
+    """FVD's two sets of `count` clips. `frame(episode, position)` is at the size that is scored."""
+
+    def __init__(
+        self, store: EpisodeStore, episodes: Sequence[int], frame: Callable[[int, int], Tensor], frames: int, count: int
+    ) -> None:
+        if frames < FEWEST_FRAMES or count < 2:
+            raise UserError(
+                f"FVD needs at least 2 loops of {FEWEST_FRAMES} frames, not {count} of {frames}. Raise eval.episodes "
+                "or eval.length, or set eval.fvd=false."
+            )
+        self.frame, self.frames = frame, frames
+        self._features: np.ndarray | None = None
+        for stride in range(frames, 0, -1):  # they overlap as little as they can
+            places = [(e, t) for e in episodes for t in range(0, store.lengths[e] - frames + 1, stride)]
+            if len(places) >= 2 * count:
+                self.stride = stride
+                self.places = [places[i] for i in generator("real clips").permutation(len(places))[: 2 * count]]
+                return
+        raise UserError(
+            f"FVD needs {2 * count} real clips of {frames} frames, half of them for its real-against-real value, and "
+            f"the held-out episodes hold {len(places)}. Give whole recordings, lower eval.episodes, or set "
+            "eval.fvd=false."
+        )
+
+    def score(self, i3d: I3d, generated: np.ndarray, device: torch.device) -> dict[str, Any]:
+        if self._features is None:
+            clips = (torch.stack([self.frame(e, t + k) for k in range(self.frames)]) for e, t in self.places)
+            self._features = np.stack([i3d.features(clip, device) for clip in clips])
+        real, other = np.split(self._features, 2)
+        return {
+            "mean": frechet_distance(generated, real),
+            "ci95": None,
+            "n": len(generated),
+            "undefined": 0,
+            "real_against_real": frechet_distance(other, real),
+            "frames": self.frames,
+            "real_clip_stride": self.stride,
+        }

@@ -1,0 +1,131 @@
+"""Finding the homography between two views. It is exact for a turn, and follows the main wall in a walk.
+
+Points are (x, y, 1), with x from -1 at the left edge to 1 at the right, and y downwards in the same unit.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+WIDTH = 56  # wider frames are shrunk to this, so that a match means the same at any resolution
+FAINT = 0.004  # on pixels in [-1, 1]: contrast below this is rounding, and matches nothing
+DAMPING = 1.0
+_SEARCHED = 1_000_000  # warped pixels held at a time
+
+
+@dataclass
+class Alignment:
+    homography: Tensor
+    """(B,3,3): takes a point of the first view to where the second shows it."""
+    match: Tensor
+    """(B,): the correlation of the two views' upright edges, once aligned."""
+    overlap: Tensor
+    """(B,): the share of the first view that the second shows."""
+
+
+def points(size: Sequence[int], device: torch.device | str = "cpu") -> Tensor:
+    """The pixel centres of a frame, (H·W, 3)."""
+    y, x = ((2 * torch.arange(side, device=device) + 1 - side) / size[1] for side in size)
+    y, x = torch.meshgrid(y, x, indexing="ij")
+    return torch.stack([x, y, torch.ones_like(x)], dim=-1).flatten(0, 1)
+
+
+def _grid(homography: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    moved = points(size, homography.device) @ homography.mT
+    grid = moved[..., :2] / moved[..., 2:].clamp(min=1e-4) * moved.new_tensor([1, size[1] / size[0]])
+    inside = (grid.abs() <= 1).all(dim=-1) & (moved[..., 2] > 0)
+    return grid.unflatten(1, tuple(size)), inside.unflatten(1, tuple(size))
+
+
+def warp(second: Tensor, homography: Tensor) -> tuple[Tensor, Tensor]:
+    """`second` (B,C,H,W) as the first view sees it, and where it has anything to show, (B,H,W)."""
+    grid, inside = _grid(homography, second.shape[2:])
+    return F.grid_sample(second, grid, padding_mode="border", align_corners=False), inside
+
+
+def _grey(frames: Tensor, width: int) -> Tensor:
+    size = [max(4, round(frames.shape[2] * width / frames.shape[3])), width]
+    return F.interpolate(frames.mean(dim=1, keepdim=True), size, mode="bilinear", antialias=True)
+
+
+def _soften(grey: Tensor) -> Tensor:
+    kernel = grey.new_tensor([0.25, 0.5, 0.25])
+    return F.conv2d(F.pad(grey, (1, 1, 1, 1), mode="replicate"), kernel.outer(kernel)[None, None])
+
+
+def _correlation(x: Tensor, y: Tensor, inside: Tensor) -> Tensor:
+    """Of steps along rows only: any two views of a level camera share their floor, ceiling and horizon."""
+    both = (inside[..., 1:] & inside[..., :-1]).float()
+    x, y = x.diff(dim=-1) * both, y.diff(dim=-1) * both
+    floor = FAINT**2 * both.sum((-2, -1)) + 1e-9
+    return (x * y).sum((-2, -1)) / ((x.square().sum((-2, -1)) + floor) * (y.square().sum((-2, -1)) + floor)).sqrt()
+
+
+@cache
+def _guesses(size: tuple[int, int], wide: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Camera turns, each with a step forward or back, (C,3,3); and for every other pixel of the first view, in
+    both directions, which pixel of the second a guess pairs it with, and whether that exists, (C,P)."""
+    focals, reach = ((0.6, 0.75, 1.0, 1.5), 24) if wide else ((0.85,), 10)
+    guesses = []
+    for f, across, up, zoom in itertools.product(focals, range(-reach, reach + 1), range(-2, 3), (1, 0.88, 1.14)):
+        yaw, pitch = 0.05 * across / f, 0.07 * up / f
+        turn = torch.tensor([[0, 0, yaw * f], [0, 0, pitch * f], [-yaw / f, -pitch / f, 0]]).matrix_exp()
+        guesses.append(torch.diag(torch.tensor([zoom, zoom, 1.0])) @ turn)
+    grid, inside = (part[:, ::2, ::2].flatten(1, 2) for part in _grid(torch.stack(guesses), size))
+    column, row = ((grid.clamp(-1, 0.9999) + 1) / 2 * torch.tensor(size[::-1])).long().unbind(-1)
+    return torch.stack(guesses), row * size[1] + column, inside.float()
+
+
+def _search(first: Tensor, second: Tensor, wide: bool) -> Tensor:
+    """The guess under which the upright edges correlate best."""
+    guesses, partner, inside = (part.to(first.device) for part in _guesses(tuple(first.shape[2:]), wide))
+    first, second = (torch.gradient(view[:, 0], dim=2)[0] for view in (first, second))
+    weight, best = inside.mean(dim=1).sqrt(), []  # a small overlap matches by chance more easily
+    rows = math.ceil(_SEARCHED / inside.numel())
+    for x, y in zip(first[:, ::2, ::2].flatten(1).split(rows), second.flatten(1).split(rows), strict=True):
+        tried = y.index_select(1, partner.flatten()).view(len(x), *inside.shape).mul_(inside)
+        norms = (x.square() @ inside.T).sqrt() * torch.linalg.vector_norm(tried, dim=2)
+        best.append(((tried @ x[:, :, None])[:, :, 0] / (norms + FAINT**2) * weight).argmax(dim=1))
+    return guesses[torch.cat(best)]
+
+
+def _refine(first: Tensor, second: Tensor, homography: Tensor, steps: int) -> Tensor:
+    """Inverse compositional Gauss-Newton (Baker and Matthews, 2004), discounting pixels that do not fit."""
+    x, y, _ = points(first.shape[2:], first.device).T
+    gy, gx = (slope.flatten(1) * first.shape[3] / 2 for slope in torch.gradient(first, dim=(2, 3)))
+    radial = gx * x + gy * y
+    jacobian = torch.stack([gx * x, gx * y, gx, gy * x, gy * y, gy, -radial * x, -radial * y], dim=2)
+    scale = (gx.square() + gy.square()).mean(dim=1, keepdim=True) * (2 / first.shape[3]) ** 2 + FAINT**2
+    damping = DAMPING * len(x) * scale[:, :, None] * torch.eye(8, device=first.device)
+    for _ in range(steps):
+        seen, inside = warp(second, homography)
+        error = (seen - first).flatten(1)
+        weighted = jacobian * (inside.flatten(1) / (1 + error.square() / scale))[:, :, None]
+        change = torch.linalg.solve(weighted.mT @ jacobian + damping, weighted.mT @ error[:, :, None])
+        homography = homography @ (-F.pad(change[:, :, 0], (0, 1)).view(-1, 3, 3)).matrix_exp()
+    return homography
+
+
+@torch.no_grad()
+def align(first: Tensor, second: Tensor, wide: bool = False, steps: int = 5) -> Alignment:
+    """Frames are (B,3,H,W) in [-1, 1]. The search covers a third of a frame or, if `wide`, nearly all of it."""
+    x, y = (_soften(_grey(frames, WIDTH)) for frames in (first, second))
+    homography = _refine(_grey(x, WIDTH // 2), _grey(y, WIDTH // 2), _search(x, y, wide), steps)
+    homography = _refine(x, y, homography, steps)
+    seen, inside = warp(y, homography)
+    return Alignment(homography, _correlation(x[:, 0], seen[:, 0], inside), inside.float().mean((1, 2)))
+
+
+def motion(homography: Tensor) -> Tensor:
+    """How far the picture moves right, down and outwards, (B,3), in frame widths."""
+    where = points((3, 5), homography.device)
+    moved = where @ homography.mT
+    flow = (moved[..., :2] / moved[..., 2:].clamp(min=0.1) - where[:, :2]) / 2
+    outwards = (flow * where[:, :2]).sum(-1).mean(-1) / where[:, :2].square().sum(-1).mean().sqrt()
+    return torch.cat([flow.mean(dim=1), outwards[:, None]], dim=1)
