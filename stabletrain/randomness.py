@@ -28,6 +28,10 @@ class Noise:
         draws = np.stack([row.standard_normal(shape, dtype=np.float32) for row in self._rows])
         return torch.from_numpy(draws).to(self.device)
 
+    def uniform(self, *shape: int) -> torch.Tensor:
+        """The next draw from [0, 1): (rows, *shape)."""
+        return torch.from_numpy(np.stack([row.random(shape, dtype=np.float32) for row in self._rows])).to(self.device)
+
     def branch(self, name: str) -> "Noise":
         """An independent stream, for a method whose draws must not shift those of the base model."""
         if name not in self._branches:

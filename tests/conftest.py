@@ -8,7 +8,9 @@ import torch
 from support import make_store, tiny_model
 
 from stabletrain.cli import main
+from stabletrain.config.schema import Recording
 from stabletrain.config.yaml_files import dump_yaml
+from stabletrain.data.recorder import record_to
 from stabletrain.loading import save_model
 
 
@@ -84,3 +86,11 @@ def world(tmp_path_factory):
 @pytest.fixture(scope="session")
 def recipe(world):
     return world / "tiny.yaml"
+
+
+@pytest.fixture(scope="session")
+def doom(tmp_path_factory):
+    """A small recording, as `stabletrain record` writes it."""
+    folder = tmp_path_factory.mktemp("doom") / "store"
+    record_to(folder, Recording(episodes=12, length=100, seed=3, hold_out=2))
+    return folder

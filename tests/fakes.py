@@ -52,7 +52,7 @@ def make(videos):
         "blurs": _blurred(true),
         "turns the wrong way": videos["wrong"],
         "turns at half speed": videos["half"],
-        "moves anyhow, then pastes": torch.where(last, first, torch.cat([true[:, :N], videos["wrong"][:, N:]], dim=1)),
+        "moves anyhow, then pastes": torch.where(last, first, videos["wrong"].roll(1, dims=0)),
         "forgets": forgetful,
         "forgets, then pastes": torch.where(last, first, forgetful),
         "forgets, then dissolves": forgetful.lerp(first, (8 * time - 7).clamp(min=0)),

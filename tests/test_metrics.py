@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.linalg
 import torch
 from PIL import Image
 from scipy import ndimage
@@ -7,7 +8,9 @@ from support import random_frames
 
 from stabletrain import UserError, ws_score
 from stabletrain.config.schema import DinoSettings, LpipsSettings
+from stabletrain.config.scoring import EvalSettings
 from stabletrain.metrics.dino import Dino
+from stabletrain.metrics.fvd import frechet_distance
 from stabletrain.metrics.intervals import estimate
 from stabletrain.metrics.lpips import Lpips
 from stabletrain.metrics.pixel import psnr, ssim
@@ -106,3 +109,20 @@ def test_intervals_cover_the_mean_when_loops_share_episodes():
     rng, groups = np.random.default_rng(0), np.arange(64) % 16
     trials = [estimate(rng.normal(size=16)[groups] + 0.3 * rng.normal(size=64), groups)["ci95"] for _ in range(500)]
     assert 0.92 <= np.mean([low < 0 < high for low, high in trials]) <= 0.98
+
+
+@pytest.mark.parametrize("episodes", [32, 64])
+def test_intervals_cover_the_mean_of_skewed_scores_at_the_default_count(episodes):
+    rng, groups = np.random.default_rng(1), np.arange(EvalSettings().episodes) % episodes
+    draws = (rng.gamma(4, 0.125, episodes)[groups] + rng.gamma(2, 0.25, len(groups)) for _ in range(400))
+    assert 0.92 <= np.mean([low < 1 < high for low, high in (estimate(x, groups)["ci95"] for x in draws)]) <= 0.98
+
+
+def test_the_frechet_distance_by_hand_and_by_a_matrix_root():
+    square = np.array([[0, 0], [2, 0], [0, 2], [2, 2]])
+    assert frechet_distance(square, 2 * square + [1, 0]) == pytest.approx(23 / 3)
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(40, 6)) @ rng.normal(size=(6, 6)), rng.normal(1, 2, size=(30, 6))
+    a, b = np.cov(x.T), np.cov(y.T)
+    expected = np.square(x.mean(0) - y.mean(0)).sum() + np.trace(a + b - 2 * scipy.linalg.sqrtm(a @ b).real)
+    assert frechet_distance(x, y) == pytest.approx(expected)

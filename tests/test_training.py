@@ -19,6 +19,7 @@ from support import (
 )
 
 import stabletrain
+from stabletrain.training.wandb_file import read_history
 
 ALL_METHODS = [
     "methods.long_context.length=6",
@@ -28,7 +29,8 @@ ALL_METHODS = [
 ]
 
 
-def test_a_run_learns_and_leaves_a_whole_folder(cli, recipe):
+def test_a_run_learns_and_leaves_a_whole_folder(cli, recipe, monkeypatch):
+    monkeypatch.setattr("stabletrain.evaluation.checks.flags", lambda *_: [])  # so tiny a model fails them all
     said = cli(
         "train", recipe, "out=run", "train.steps=40", "eval.every=15", "train.lr=5e-3", "train.save_every=10"
     ).out
@@ -222,3 +224,15 @@ def test_a_gpu_trains_scores_and_resumes(cli, recipe, precision):
         )
     assert scores("gpu")["cost"]["device"] == "cuda"
     assert rows("gpu", "train")[0]["loss"] == pytest.approx(rows("cpu", "train")[0]["loss"], rel=0.05)
+
+
+def test_a_flagged_model_is_never_the_best_and_says_so_everywhere(cli, recipe):
+    said = cli("train", recipe, "out=run", "wandb.mode=offline").out
+    flag = scores("run")["flags"][0]["name"]
+    assert f"FLAG {flag}" in said and "no best checkpoint" in said and not Path("run/checkpoints/best").exists()
+    assert "best" not in scores("run") and {row["flagged"] for row in rows("run", "validation")} == {1}
+    history = read_history(next(Path("run/wandb").glob("*/run-*.wandb")))
+    assert [row["validation/flagged"] for row in history if "validation/flagged" in row] == [1, 1, 1]
+    assert all(flag in path.read_text() for path in Path("run/wandb").glob("*/files/media/table/test/flags*"))
+    cli("compare", "run", "out=table")
+    assert all(flag in Path(f"table/table1.{kind}").read_text() for kind in ("md", "csv", "tex"))

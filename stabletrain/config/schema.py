@@ -216,6 +216,36 @@ class RefinementSettings(Section):
     """Deviation of the noise added to a sampled frame, on pixels in [-1, 1]."""
 
 
+class MemorySettings(Section):
+    size: Annotated[int, Field(ge=2, le=1024)] = 96
+    """Frames in the bank. Once it is full, each new frame replaces the one most like an older one."""
+    poses: Literal["auto", "actions"] = "auto"
+    """`auto` takes the data's poses where it has them. `actions` always adds up the actions."""
+    fov: Annotated[float, Field(ge=10, le=170)] | None = None
+    """The horizontal field of view in degrees. Unset: fit it to the frames."""
+    gate: bool = True
+    """Let remembered pixels through to the output, as far as the network's gate opens."""
+    warp: bool = True
+    """Allow for walking, by the depth that the network predicts. Otherwise remembered pixels are only turned."""
+    history: Annotated[int, Field(ge=1, le=1024)] = 40
+    """Frames before the context that a training window remembers."""
+    revisits: Share = 0.5
+    """Share of training clips that are chosen, each from eight, for coming back to an earlier view."""
+    dropped: Share = 0.1
+    """Share of training windows with no memory."""
+    stale: Share = 0.05
+    """Share in which part of every remembered frame is wrong, as if something had moved."""
+    misaligned: Share = 0.1
+    """Share in which the remembered poses are off by about a degree, and a little in place."""
+    disguised: Share = 0.25
+    """Share in which the newer real frames are marked as generated."""
+
+
+class CoherenceSettings(Section):
+    weight: Positive = 4.0
+    """Weight of the mean change between frames that exceeds the true change."""
+
+
 class MethodSettings(Section):
     long_context: Annotated[LongContextSettings | None, Switch] = None
     """LCL."""
@@ -225,6 +255,10 @@ class MethodSettings(Section):
     """IRP."""
     refinement: Annotated[RefinementSettings | None, Switch] = None
     """Refinement sampling."""
+    memory: Annotated[MemorySettings | None, Switch] = None
+    """A bank of earlier frames, retrieved by pose."""
+    coherence: Annotated[CoherenceSettings | None, Switch] = None
+    """The temporal-coherence loss."""
 
     @model_validator(mode="after")
     def _shares_fit(self) -> Self:

@@ -1,6 +1,6 @@
 """Cutting training clips from episodes. A clip is a function of its key, and of nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from stabletrain.data.store import EpisodeStore
 from stabletrain.errors import UserError
 
 REWIND_TRIES = 2000
+CANDIDATES = 8
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,19 @@ class Rewinding:
     share: float
     by_inverse_actions: bool
     """Label a step back with its action's inverse; otherwise keep the action and mark the step."""
+
+
+@dataclass(frozen=True)
+class Lookback:
+    """Windows also carry the `frames` frames before their context, and a pose for every frame."""
+
+    frames: int
+    poses: Callable[[int, np.ndarray], np.ndarray]
+    """From an episode and positions in it."""
+    share: float
+    """Of the clips that are each the best of several by `merit`."""
+    merit: Callable[[np.ndarray, int], float]
+    """From a clip's poses, lookback included, and its number of targets."""
 
 
 @dataclass
@@ -44,6 +58,7 @@ class Clips:
         context: int,
         padding: str = "zeros",
         rewindings: Sequence[Rewinding] = (),
+        lookback: Lookback | None = None,
     ) -> None:
         self.store = store
         self.episodes = np.array(episodes)
@@ -51,6 +66,7 @@ class Clips:
         self.context = context
         self.padding = padding
         self.rewindings = rewindings
+        self.lookback = lookback
         # Upstream's zeros are action 0 in a discrete space, and the zero vector, not idle, in a multi-hot one.
         zero = np.zeros((1,) if space.kind == "discrete" else (1, space.size))
         self._padding_action = space.vector() if padding == "repeat" else space.encode(zero)[0]
@@ -65,7 +81,16 @@ class Clips:
             lot -= rewinding.share
             if lot < 0:
                 return self.draw_rewound(rng, targets, rewinding)
+        if (back := self.lookback) and rng.random() < back.share:
+            clips = [self._draw_forward(rng, targets) for _ in range(CANDIDATES)]
+            return max(clips, key=lambda c: back.merit(back.poses(c.episode, self._trail(c).clip(0)), targets))
         return self._draw_forward(rng, targets)
+
+    def _trail(self, clip: Clip) -> np.ndarray:
+        """The clip's positions, after those of the lookback."""
+        return np.concatenate(
+            [clip.frames[0] + np.arange(-(self.lookback.frames if self.lookback else 0), 0), clip.frames]
+        )
 
     def _draw_forward(self, rng: np.random.Generator, targets: int) -> Clip:
         """Uniformly among all stretches of `targets` frames that follow at least one real frame."""
@@ -109,7 +134,15 @@ class Clips:
         """The arrays for part of a clip. `grey` marks the frames that the model must see as zeros."""
         stop = start + self.context + targets
         positions = clip.frames[start:stop]
-        return {
+        earlier = {}
+        if back := self.lookback:
+            trail = self._trail(clip)[start : stop + back.frames]
+            earlier = {
+                "older": np.asarray(self.store.frames(clip.episode)[trail[: back.frames].clip(0)]),
+                "present": trail[:-targets] >= 0,
+                "poses": back.poses(clip.episode, trail.clip(0)),
+            }
+        return earlier | {
             "frames": np.asarray(self.store.frames(clip.episode)[np.maximum(positions, 0)]),
             "grey": (positions < 0) & (self.padding == "zeros"),
             "actions": clip.actions[start : stop - 1],

@@ -76,7 +76,7 @@ def is_pasted(from_first: np.ndarray, seen: np.ndarray, real: np.ndarray, turn: 
     """
     before, after = from_first[turn:-1], from_first[turn + 1 :]
     seen, real, gap = seen[turn:], real[turn:], np.median(from_first[1:])
-    closing = (after < 0.5 * before) & (before > 0.15 * gap) & (gap > 0) & ~(real[:, 3] < TRACKED)
+    closing = (after < np.minimum(0.5 * before, 0.25 * gap)) & (before > 0.15 * gap) & ~(real[:, 3] < TRACKED)
     size = np.linalg.norm(real[:, :3], axis=1)
     miss = np.minimum(*(np.linalg.norm(seen[:, :3] - sign * real[:, :3], axis=1) for sign in (1, -1)))
     astray = (size >= 3 * MOVING) & (miss > 0.75 * size)  # moving the wrong way has a flag of its own

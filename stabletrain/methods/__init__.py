@@ -2,8 +2,10 @@
 
 from stabletrain.config.schema import MethodSettings
 from stabletrain.methods.base import Method
+from stabletrain.methods.coherence import Coherence
 from stabletrain.methods.inverse_prediction import InversePrediction
 from stabletrain.methods.long_context import LongContext
+from stabletrain.methods.memory import Memory
 from stabletrain.methods.refinement import Refinement
 from stabletrain.methods.reverse_augmentation import ReverseAugmentation
 from stabletrain.models.base import WorldModel
@@ -13,6 +15,8 @@ METHODS: dict[str, type[Method]] = {
     "reverse_augmentation": ReverseAugmentation,
     "inverse_prediction": InversePrediction,
     "refinement": Refinement,
+    "memory": Memory,
+    "coherence": Coherence,
 }
 
 

@@ -1,9 +1,13 @@
 """What a method is: settings, perhaps some weights, and the hooks it overrides."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from torch import Tensor
+
 from stabletrain.actions import ActionSpace
-from stabletrain.data.windows import Rewinding
+from stabletrain.data.store import EpisodeStore
+from stabletrain.data.windows import Lookback, Rewinding
 from stabletrain.models.base import Extension, WorldModel
 
 
@@ -22,3 +26,15 @@ class Method(Extension):
     def rewinding(self, space: ActionSpace) -> Rewinding | None:
         """How this method turns training windows around, if it does."""
         return None
+
+    def calibrate(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace) -> str | None:
+        """Learn from the training episodes what is needed before the first step, and say what was found."""
+        return None
+
+    def lookback(self, store: EpisodeStore, space: ActionSpace, context: int) -> Lookback | None:
+        """What this method needs from before each training window, if anything."""
+        return None
+
+    def penalty(self, estimates: Tensor, previous: Tensor, targets: Tensor, true_previous: Tensor) -> Tensor | float:
+        """A further loss. All are (B,3,H,W); `previous` is the frame before each target, as the model saw it."""
+        return 0.0

@@ -23,7 +23,7 @@ class AlignedDino(OverlapDistance):
         self.dino = Dino(settings)
 
     def one_way(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        found = align(x, y, wide=True, steps=8)
+        found = align(x, y, wide=True)
         size = [max(1, round(x.shape[2] * WIDTH / x.shape[3])), WIDTH]
         own, other = (F.interpolate(self.dino.patches(frames), size, mode="bilinear") for frames in (x, y))
         other, inside = warp(other, found.homography)

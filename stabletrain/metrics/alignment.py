@@ -15,7 +15,6 @@ from torch.nn import functional as F
 
 WIDTH = 56  # wider frames are shrunk to this, so that a match means the same at any resolution
 FAINT = 0.004  # on pixels in [-1, 1]: contrast below this is rounding, and matches nothing
-DAMPING = 1.0
 _SEARCHED = 1_000_000  # warped pixels held at a time
 
 
@@ -43,10 +42,10 @@ def _grid(homography: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
     return grid.unflatten(1, tuple(size)), inside.unflatten(1, tuple(size))
 
 
-def warp(second: Tensor, homography: Tensor) -> tuple[Tensor, Tensor]:
+def warp(second: Tensor, homography: Tensor, mode: str = "bilinear") -> tuple[Tensor, Tensor]:
     """`second` (B,C,H,W) as the first view sees it, and where it has anything to show, (B,H,W)."""
     grid, inside = _grid(homography, second.shape[2:])
-    return F.grid_sample(second, grid, padding_mode="border", align_corners=False), inside
+    return F.grid_sample(second, grid, mode, "border", align_corners=False), inside
 
 
 def _grey(frames: Tensor, width: int) -> Tensor:
@@ -95,16 +94,19 @@ def _search(first: Tensor, second: Tensor, wide: bool) -> Tensor:
     return guesses[torch.cat(best)]
 
 
-def _refine(first: Tensor, second: Tensor, homography: Tensor, steps: int) -> Tensor:
+def _refine(first: Tensor, second: Tensor, homography: Tensor, steps: int, precise: bool = False) -> Tensor:
     """Inverse compositional Gauss-Newton (Baker and Matthews, 2004), discounting pixels that do not fit."""
     x, y, _ = points(first.shape[2:], first.device).T
     gy, gx = (slope.flatten(1) * first.shape[3] / 2 for slope in torch.gradient(first, dim=(2, 3)))
     radial = gx * x + gy * y
     jacobian = torch.stack([gx * x, gx * y, gx, gy * x, gy * y, gy, -radial * x, -radial * y], dim=2)
     scale = (gx.square() + gy.square()).mean(dim=1, keepdim=True) * (2 / first.shape[3]) ** 2 + FAINT**2
-    damping = DAMPING * len(x) * scale[:, :, None] * torch.eye(8, device=first.device)
+    damping = len(x) * scale[:, :, None] * torch.eye(8, device=first.device)
+    core = F.pad(torch.ones_like(second[..., 1:-1, 1:-1]), (1, 1, 1, 1))
     for _ in range(steps):
-        seen, inside = warp(second, homography)
+        seen, inside = warp(second, homography, "bicubic" if precise else "bilinear")
+        if precise:  # at either picture's edge, slopes and samples are biased towards less motion
+            inside = F.pad(inside[:, 1:-1, 1:-1], (1, 1, 1, 1)) & (warp(core, homography)[0][:, 0] > 0.99)
         error = (seen - first).flatten(1)
         weighted = jacobian * (inside.flatten(1) / (1 + error.square() / scale))[:, :, None]
         change = torch.linalg.solve(weighted.mT @ jacobian + damping, weighted.mT @ error[:, :, None])
@@ -113,11 +115,14 @@ def _refine(first: Tensor, second: Tensor, homography: Tensor, steps: int) -> Te
 
 
 @torch.no_grad()
-def align(first: Tensor, second: Tensor, wide: bool = False, steps: int = 5) -> Alignment:
+def align(first: Tensor, second: Tensor, wide: bool = False, precise: bool = False) -> Alignment:
     """Frames are (B,3,H,W) in [-1, 1]. The search covers a third of a frame or, if `wide`, nearly all of it."""
-    x, y = (_soften(_grey(frames, WIDTH)) for frames in (first, second))
+    sharp, steps = [_grey(frames, WIDTH) for frames in (first, second)], 8 if wide or precise else 5
+    x, y = map(_soften, sharp)
     homography = _refine(_grey(x, WIDTH // 2), _grey(y, WIDTH // 2), _search(x, y, wide), steps)
     homography = _refine(x, y, homography, steps)
+    if precise:
+        homography = _refine(sharp[0], sharp[1], homography, steps, precise)
     seen, inside = warp(y, homography)
     return Alignment(homography, _correlation(x[:, 0], seen[:, 0], inside), inside.float().mean((1, 2)))
 

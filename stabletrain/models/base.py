@@ -1,7 +1,7 @@
-"""The interface that every backbone implements, and the hooks through which methods extend one."""
+"""The interface that every backbone implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from stabletrain.actions import ActionSpace
 from stabletrain.config.schema import ModelSettings
 from stabletrain.errors import UserError
+from stabletrain.models.extension import Extension as Extension
+from stabletrain.models.extension import Follower, Past
 from stabletrain.pixels import is_enlargement, shrink, size_text, to_float
 from stabletrain.randomness import Noise
 
@@ -35,6 +37,8 @@ class Windows:
     """(B, L-1) bool: the step undoes its action, rather than takes it."""
     sampled: Tensor | None = None
     """(B,) bool: start from what the sampler starts from, in place of the noised target."""
+    past: Past | None = None
+    """For a method that looks further back than the context."""
 
 
 @dataclass
@@ -49,20 +53,11 @@ class Prediction:
     """The same as the sampler would emit them, without gradients."""
 
 
-class Extension(nn.Module):
-    """The points at which a method can change what a backbone computes. By default it changes nothing."""
-
-    def embed_actions(self, embedded: Tensor, actions: Tensor, inverse: Tensor) -> Tensor:
-        """In training, replace the embeddings (B, n, D) of `actions` (B, n, A)."""
-        return embedded
-
-    def revise(self, frame: Tensor, resample: Callable[[Tensor, float], Tensor], noise: Noise) -> Tensor:
-        """Replace a sampled frame. `resample(x, σ)` runs the sampler from x at level σ, conditions alike."""
-        return frame
-
-
 class World(ABC):
     """A batch of rollouts in progress."""
+
+    followers: Sequence[Follower] = ()
+    """Each is asked to guide every frame, and is then shown it."""
 
     @abstractmethod
     def step(self, action: Any) -> Tensor:
@@ -107,6 +102,14 @@ class WorldModel(ModelMixin, ConfigMixin):
     def action_table(self) -> Tensor:
         """The action embedding, (A, D)."""
         raise NotImplementedError
+
+    @property
+    def feature_channels(self) -> int:
+        """The width of the first layer's output, and of the last one's input."""
+        raise NotImplementedError
+
+    def followers(self, past: Past | None, noise: Noise | None = None) -> list[Follower]:
+        return [follower for hook in self.hooks() if past and (follower := hook.follow(past, noise))]
 
     def hooks(self) -> Iterator[Extension]:
         return (module for module in self.extensions.values() if isinstance(module, Extension))
@@ -172,7 +175,7 @@ class WorldModel(ModelMixin, ConfigMixin):
         """Begin rollouts from T ≥ 1 real `frames` (B,T,3,H,W uint8) and the T-1 `actions` between them.
 
         Too few frames for the context are made up by repeating the first, with the idle action.
-        `poses` (B,T,5) are for methods that use them; none of the paper's does.
+        `poses` (B,T,5) tell memory where the real frames were taken; without them it adds up the actions.
         """
         real, vectors = self._fit_frames(frames), self.encode_actions(actions, leading=2)
         rows, count = real.shape[:2]
@@ -185,7 +188,24 @@ class WorldModel(ModelMixin, ConfigMixin):
         idle = torch.from_numpy(self.action_space.vector()).to(vectors).expand(rows, 1, -1)
         context = to_float(real[:, index.clamp(min=0)].to(self.device))
         between = torch.cat([idle, vectors], dim=1)[:, index[1:].clamp(min=0)]
-        return self._start(context, between, self.noise(seed, rows, "rollout"))
+        world = self._start(context, between, self.noise(seed, rows, "rollout"))
+        if any(type(hook).follow is not Extension.follow for hook in self.hooks()):
+            present = torch.ones(rows, count, dtype=torch.bool, device=self.device)
+            past = Past(to_float(real.to(self.device)), present, ~present, self._fit_poses(poses, rows, count), vectors)
+            with torch.no_grad():
+                world.followers = self.followers(past)
+        return world
+
+    def _fit_poses(self, given: Array | None, rows: int, count: int) -> Tensor | None:
+        if given is None:
+            return None
+        poses = (given if isinstance(given, Tensor) else torch.tensor(given)).to(self.device, torch.float32)
+        if poses.shape != (rows, count, 5) or not poses.isfinite().all():
+            raise UserError(
+                f"Poses must be finite, and {(rows, count, 5)}: x, y, z, yaw and pitch for each real frame. These are "
+                f"{tuple(poses.shape)}."
+            )
+        return poses
 
     def rollout(self, frames: Array, actions: Array, seed: Seed = 0, poses: Array | None = None) -> Tensor:
         """The k frames (B,k,3,H,W uint8) that follow T real `frames`, given all T-1+k `actions`."""

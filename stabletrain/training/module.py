@@ -12,7 +12,9 @@ from torch.utils.data import DataLoader
 from stabletrain.config.schema import TrainSettings
 from stabletrain.data.windows import Clips
 from stabletrain.errors import RunError
+from stabletrain.methods import attached
 from stabletrain.models.base import Moments, Windows, WorldModel
+from stabletrain.models.extension import Past
 from stabletrain.pixels import to_float
 from stabletrain.randomness import Noise
 from stabletrain.training.launch import current_ranks
@@ -41,7 +43,9 @@ class FineTuner(LightningModule):
         self.clips, self.settings, self.seed, self.moments = clips, train, seed, moments or {}
         self.pool = None
         if train.contexts == "pool":
-            self.pool = StreamPool(train, model.context_length, model.frame_size)
+            self.pool = StreamPool(
+                train, model.context_length, model.frame_size, clips.lookback.frames if clips.lookback else 0
+            )
         self.first_step = 0
         self._restored: dict[str, Any] = {}
 
@@ -80,21 +84,37 @@ class FineTuner(LightningModule):
             self.pool.frames = self.pool.frames.to(self.device)
         return optimizer
 
-    def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
-        train, index = self.settings, batch["index"]
-        frames = to_float(batch["frames"]).masked_fill(batch["grey"][:, :, None, None, None], 0)
+    def _windows(self, batch: dict[str, Tensor], true: Tensor) -> Windows:
+        """With the model's own frames in place of the true ones, as far as each stream has run."""
+        frames, past = torch.cat([to_float(batch["older"]), true], dim=1) if "older" in batch else true, None
         if self.pool:
-            frames = self.pool.substitute(frames, index, batch["age"])
+            frames = self.pool.substitute(frames, batch["index"], batch["age"])
+        if "older" in batch:
+            count = batch["present"].shape[1]
+            age = batch.get("age", torch.zeros_like(batch["index"]))
+            generated = torch.arange(count, device=self.device) >= count - age[:, None]
+            past = Past(frames[:, :count], batch["present"], generated, batch["poses"])
+        return Windows(frames[:, -true.shape[1] :], batch["actions"], batch["inverse"], batch.get("sampled"), past)
+
+    def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
+        train, index, n = self.settings, batch["index"], self.model.context_length
+        true = to_float(batch["frames"]).masked_fill(batch["grey"][:, :, None, None, None], 0)
+        windows, unroll = self._windows(batch, true), train.contexts == "unroll"
         noise = Noise([(self.seed, "noise", i) for i in index.tolist()], self.device)
-        windows = Windows(frames, batch["actions"], batch["inverse"], batch.get("sampled"))
-        prediction = self.model.predict(windows, noise, unroll=train.contexts == "unroll")
+        prediction = self.model.predict(windows, noise, unroll)
         if self.pool:
             self.pool.advance(index, prediction.frames)
         loss = prediction.errors.mean()
+        estimates, targets = prediction.estimates.flatten(0, 1), true[:, n:].flatten(0, 1)
         if sharpness := train.sharpness:
-            pair = prediction.estimates.flatten(0, 1), frames[:, self.model.context_length :].flatten(0, 1)
-            loss = loss + value_at(sharpness.edges, self.step) * edge_loss(*pair)
-            loss = loss + value_at(sharpness.texture, self.step) * texture_loss(*pair)
+            for schedule, term in ((sharpness.edges, edge_loss), (sharpness.texture, texture_loss)):
+                if weight := value_at(schedule, self.step):
+                    loss = loss + weight * term(estimates, targets)
+        seen = torch.cat([windows.frames[:, n - 1 : n], prediction.frames if unroll else true[:, n:]], dim=1)
+        for method in attached(self.model).values():
+            loss = loss + method.penalty(
+                estimates, seen[:, :-1].flatten(0, 1), targets, true[:, n - 1 : -1].flatten(0, 1)
+            )
         return loss
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:

@@ -38,7 +38,8 @@ class Prepared:
     """From the checkpoint, if the run resumes from one."""
 
 
-def _clips(config: Config, model: WorldModel, dataset: Dataset) -> Clips:
+def _clips(config: Config, model: WorldModel, dataset: Dataset, notes: list[str] | None) -> Clips:
+    """Unless the run resumes, the methods first calibrate themselves, and add what they found to `notes`."""
     train, episodes, space = config.train, dataset.splits.train, model.action_space
     short = int((dataset.store.lengths[episodes] <= train.targets).sum())
     if short == len(episodes):
@@ -48,8 +49,14 @@ def _clips(config: Config, model: WorldModel, dataset: Dataset) -> Clips:
         )
     if short:
         say(f"{short} training episode(s) have no more than train.targets={train.targets} frames, and are unused.")
-    rewindings = [rewinding for method in attached(model).values() if (rewinding := method.rewinding(space))]
-    clips = Clips(dataset.store, episodes, space, model.context_length, train.padding, rewindings)
+    methods, store, context = attached(model).values(), dataset.store, model.context_length
+    for method in methods:
+        if notes is not None and (found := method.calibrate(store, episodes, space)):
+            say(found)
+            notes.append(found)
+    rewindings = [rewinding for method in methods if (rewinding := method.rewinding(space))]
+    lookback = next(filter(None, (method.lookback(store, space, context) for method in methods)), None)
+    clips = Clips(store, episodes, space, context, train.padding, rewindings, lookback)
     for rewinding in rewindings:  # fails now if the data has nothing to rewind
         clips.draw_rewound(generator("trial"), train.targets, rewinding)
     return clips
@@ -111,7 +118,8 @@ def prepare(config: Config, out: Path) -> Prepared:
         resume.check_contents(out, old, config, marker["fingerprints"], fingerprints)
     else:
         marker = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes + dataset.notes}
-    clips, evaluators = _clips(config, model, dataset), None
+    clips, evaluators = _clips(config, model, dataset, None if resumed else marker["notes"]), None
+    marker["notes"] = list(dict.fromkeys(marker["notes"]))
     if scored:
         validation, test = (
             Evaluator(model, dataset, split, config.eval, distances) for split in ("validation", "test")

@@ -1,5 +1,6 @@
 """EDM's preconditioning around the network, and DIAMOND's training loss."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from stabletrain.models.diamond.network import Network
+from stabletrain.models.extension import Guidance
 from stabletrain.randomness import Noise
 
 
@@ -18,6 +20,7 @@ class Conditions:
     """Embedded, (B, n, D). Action i is the one taken at context frame i."""
     sigma_context: Tensor | None = None
     """(B,), or None for a clean context."""
+    guidance: Sequence[Guidance] = ()
 
 
 def quantise(x: Tensor) -> Tensor:
@@ -46,10 +49,16 @@ class Denoiser(nn.Module):
 
     def network_output(self, x: Tensor, sigma: Tensor, given: Conditions) -> Tensor:
         """F."""
-        c_in, _, _, c_noise = self._coefficients(sigma)
+        c_in, c_skip, c_out, c_noise = self._coefficients(sigma)
         c_context = torch.zeros_like(sigma) if given.sigma_context is None else given.sigma_context.log() / 4
         context = given.context / self.diffusion["sigma_data"]
-        return self.inner_model(c_in * x, c_noise, context, c_context, given.actions).float()
+        inputs = [guidance.inputs for guidance in given.guidance]
+        features = self.inner_model.features(c_in * x, c_noise, context, c_context, given.actions, inputs)
+        output = self.inner_model.conv_out(features).float()
+        for guidance in given.guidance:
+            estimate = c_skip * x + c_out * output
+            output = output + (guidance.amend(estimate, features) - estimate) / c_out
+        return output
 
     def forward(self, x: Tensor, sigma: Tensor, given: Conditions) -> Tensor:
         """D."""
@@ -73,6 +82,7 @@ class Denoiser(nn.Module):
         actions: Tensor | None,
         noise: Noise,
         first_step: tuple[Tensor, float] | None = None,
+        guidance: Sequence[Guidance] = (),
     ) -> tuple[Tensor, Tensor]:
         """Each row's mean squared error in F, (B,), and its estimate of the target before quantising.
 
@@ -80,7 +90,7 @@ class Denoiser(nn.Module):
         into the estimate, and has σ times the noise that the sampler begins with.
         """
         offset, size = self.diffusion["sigma_offset"], target.shape[2:]
-        given = Conditions(context, actions)
+        given = Conditions(context, actions, guidance=guidance)
         if self.diffusion["noise_context"]:
             given.sigma_context = self._draw_sigma(noise)
             shift = offset * self.context_draw(noise, context.shape[1], 1, 1)

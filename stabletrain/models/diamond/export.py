@@ -66,6 +66,11 @@ def write_agent(path: Path, config: dict[str, Any], tensors: Mapping[str, Tensor
             "Upstream DIAMOND cannot load this model: long context (methods.long_context) adds weights for "
             "older frames and actions, which its network has no place for. Use --format diffusers."
         )
+    if "memory" in config["methods"]:
+        raise UserError(
+            "Upstream DIAMOND cannot load this model: memory (methods.memory) adds weights and a bank of frames, "
+            "which its network and sampler have no place for. Use --format diffusers."
+        )
     settings = path.with_suffix(".yaml")
     if settings == path or path.is_dir():
         raise UserError(f"--to: {path} cannot be an agent file. Name a file, such as agent.pt.")

@@ -66,6 +66,10 @@ class DiamondModel(WorldModel):
         return self.denoiser.inner_model.get_parameter("act_emb.0.weight")
 
     @property
+    def feature_channels(self) -> int:
+        return self.denoiser.inner_model.conv_in.out_channels
+
+    @property
     def sampler(self) -> Sampler:
         return Sampler(**self.config["dynamics"]["sampler"])
 
@@ -139,13 +143,17 @@ class DiamondModel(WorldModel):
             embedded = extension.embed_actions(embedded, windows.actions, windows.inverse)
         n, frames = self.context_length, list(windows.frames.unbind(1))
         first_step = None if windows.sampled is None else (windows.sampled, self.sampler.sigma_max)
-        results = []
+        results, followers = [], self.followers(windows.past, noise)
         for t in range(n, len(frames)):
             context = torch.cat(frames[t - n : t], dim=1)
-            errors, estimate = self.denoiser.loss(frames[t], context, embedded[:, t - n : t], noise, first_step)
+            guidance = [follower.guide(windows.actions[:, t - 1]) for follower in followers]
+            actions = embedded[:, t - n : t]
+            errors, estimate = self.denoiser.loss(frames[t], context, actions, noise, first_step, guidance)
             results.append((errors, estimate, quantise(estimate.detach())))
             if unroll:
                 frames[t] = results[-1][2]
+            for follower in followers if t + 1 < len(frames) else ():
+                follower.see(frames[t], generated=unroll)
         return Prediction(*(torch.stack(column, dim=1) for column in zip(*results, strict=True)))
 
     def upsampler_context(self, small: Tensor, previous: Tensor) -> Tensor:
@@ -185,7 +193,7 @@ class DiamondWorld(World):
         if len(vectors) != len(self.context):
             raise UserError(f"Got {len(vectors)} actions for {len(self.context)} rows. Give one per row.")
         actions = torch.cat([self.actions, vectors[:, None]], dim=1)
-        given = Conditions(self.context, model.embed(actions))
+        given = Conditions(self.context, model.embed(actions), guidance=[f.guide(vectors) for f in self.followers])
         extra = self.noise.branch("revise")
 
         def resample(x: Tensor, sigma: float) -> Tensor:
@@ -196,6 +204,8 @@ class DiamondWorld(World):
             frame = extension.revise(frame, resample, extra)
         if not frame.isfinite().all():  # as uint8 it would pass for a black frame
             raise UserError("The model produced NaN pixels, so its weights are unusable. Use other weights.")
+        for follower in self.followers:
+            follower.see(frame, generated=True)
         self.context = torch.cat([self.context[:, 3:], frame], dim=1)
         self.actions = actions[:, 1:]
         return to_uint8(frame)

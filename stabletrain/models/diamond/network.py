@@ -186,6 +186,18 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor, c_noise: Tensor, context: Tensor, c_context: Tensor, actions: Tensor | None) -> Tensor:
         """x (B,3,H,W); context (B,3n,H,W) and embedded actions (B,n,D), both oldest first."""
+        return self.conv_out(self.features(x, c_noise, context, c_context, actions))
+
+    def features(
+        self,
+        x: Tensor,
+        c_noise: Tensor,
+        context: Tensor,
+        c_context: Tensor,
+        actions: Tensor | None,
+        inputs: Sequence[Tensor] = (),
+    ) -> Tensor:
+        """What the last convolution sees, with `inputs` added to the first one's output."""
         n = self.context_frames
         cond = self.noise_emb(c_noise)
         if self.noise_cond_emb is not None:
@@ -198,4 +210,4 @@ class Network(nn.Module):
         x = self.conv_in(planes.contiguous(memory_format=torch.channels_last))
         if self.older_frames is not None:
             x = x + self.older_frames(context[:, : -3 * n].contiguous(memory_format=torch.channels_last))
-        return self.conv_out(F.silu(self.norm_out(self.unet(x, self.cond_proj(cond)))))
+        return F.silu(self.norm_out(self.unet(sum(inputs, x), self.cond_proj(cond))))

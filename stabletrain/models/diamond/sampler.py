@@ -47,7 +47,7 @@ class Sampler:
                 x = x + self.s_noise * math.sqrt(sigma_hat**2 - sigma**2) * noise.normal(3, *size)
             if self.s_cond > 0:  # cumulative, while the network is told s_cond each time
                 grain = denoiser.context_draw(noise, *given.context.shape[1:])
-                given = Conditions(given.context + self.s_cond * grain, given.actions, self.s_cond * ones)
+                given = replace(given, context=given.context + self.s_cond * grain, sigma_context=self.s_cond * ones)
             slope = (x - denoiser(x, sigma * ones, given)) / sigma_hat  # D is evaluated at σ, not at σ̂
             if self.order == 2 and following > 0:
                 trial = x + (following - sigma_hat) * slope

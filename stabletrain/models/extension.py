@@ -1,0 +1,63 @@
+"""The points at which a method can change what a backbone computes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from stabletrain.randomness import Noise
+
+
+@dataclass
+class Past:
+    """All that came before the first new frame, oldest first. It may reach further back than the context."""
+
+    frames: Tensor
+    """(B, T, 3, H, W) in [-1, 1]."""
+    present: Tensor
+    """(B, T) bool: false for padding."""
+    generated: Tensor
+    """(B, T) bool."""
+    poses: Tensor | None
+    """(B, T, 5). In training they are always given, and go on through the targets."""
+    actions: Tensor | None = None
+    """(B, T-1, A), in a rollout."""
+
+
+@dataclass
+class Guidance:
+    """What a method gives the network for one frame."""
+
+    inputs: Tensor
+    """(B, C, H, W), added to the output of its first layer."""
+    amend: Callable[[Tensor, Tensor], Tensor]
+    """From its estimate of the frame and its last features (B, C, H, W), a better estimate."""
+
+
+class Follower(ABC):
+    """A method's state in one batch of rollouts or training windows. Its two calls alternate."""
+
+    @abstractmethod
+    def guide(self, action: Tensor) -> Guidance:
+        """For the frame that `action` (B, A) leads to."""
+
+    @abstractmethod
+    def see(self, frame: Tensor, generated: bool) -> None:
+        """That frame, as it will be context from now on."""
+
+
+class Extension(nn.Module):
+    """By default it changes nothing."""
+
+    def embed_actions(self, embedded: Tensor, actions: Tensor, inverse: Tensor) -> Tensor:
+        """In training, replace the embeddings (B, n, D) of `actions` (B, n, A)."""
+        return embedded
+
+    def revise(self, frame: Tensor, resample: Callable[[Tensor, float], Tensor], noise: Noise) -> Tensor:
+        """Replace a sampled frame. `resample(x, σ)` runs the sampler from x at level σ, conditions alike."""
+        return frame
+
+    def follow(self, past: Past, noise: Noise | None = None) -> Follower | None:
+        """Begin to guide the frames after `past`. Only training gives `noise`."""
+        return None
