@@ -34,7 +34,7 @@ def _blurred(videos):
 def _forgetful(videos):
     """On the way back it keeps what was in view at b, and fills what comes into view from another place."""
     angles = torch.atan(4 / 3 * torch.linspace(-1, 1, videos.shape[-1])).rad2deg()
-    turned_back = 6 * (torch.arange(2 * N + 1) - N).clamp(min=0)
+    turned_back = 6.7 * (torch.arange(2 * N + 1) - N).clamp(min=0)  # a little fast, so that none is left at c
     kept = (angles + turned_back[:, None] <= angles[-1])[:, None, None]
     return torch.where(kept, videos, videos.roll(1, dims=0))
 

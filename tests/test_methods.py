@@ -89,7 +89,8 @@ def test_both_rewindings_share_the_windows(tmp_path):
         "long_context",
         "reverse_augmentation",
         "inverse_prediction",
-        "long_context inverse_prediction reverse_augmentation",
+        "memory",
+        "long_context inverse_prediction reverse_augmentation memory coherence",
     ],
 )
 def test_attaching_leaves_the_output_unchanged(variant, names):
@@ -164,3 +165,15 @@ def test_refinement_doubles_the_network_calls():
     model.rollout(random_frames(1, 1, 3, *SIZE), [[0]])
     assert [sigma.item() for _, sigma, _ in calls[::3]] == pytest.approx([5, 0.3]) and len(calls) == 6
     assert all(isinstance(given, Conditions) and given is calls[0][2] for _, _, given in calls)
+
+
+def test_coherence_charges_only_change_beyond_the_true_change():
+    model = tiny_model()
+    set_methods(model, MethodSettings(coherence={"weight": 2}))
+
+    def penalty(*levels):
+        return model.extensions["coherence"].penalty(*(torch.full((2, 3, *SIZE), level) for level in levels)).item()
+
+    assert penalty(0.5, 0.0, 0.2, 0.1) == pytest.approx(2 * (0.5 - 0.1))
+    assert penalty(0.6, 0.5, 0.2, 0.1) == pytest.approx(0, abs=1e-6)  # wrong, but as steady as the truth
+    assert penalty(0.0, 0.0, 0.9, 0.1) == 0

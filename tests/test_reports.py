@@ -12,21 +12,29 @@ import pytest
 from PIL import Image
 from support import scores
 
+from stabletrain.config.resolve import resolve_recipe
 from stabletrain.metrics.intervals import estimate
+from stabletrain.training.run import train
 
 NAMES = ["<script>window.hacked=1", "=1+1", "_a_b 50% & more", "[x] résumé $1$ 世界 | #2"]
 
 
+@pytest.fixture(scope="module")
+def trained(recipe, tmp_path_factory):
+    out = tmp_path_factory.mktemp("reports") / "run"
+    train(resolve_recipe(str(recipe), [f"out={out}", "eval.episodes=20"]))
+    return out
+
+
 @pytest.fixture
-def run(cli, recipe):
-    cli("train", recipe, "out=run", "eval.episodes=20")
-    return Path("run")
+def run(cli, trained):
+    return Path(shutil.copytree(trained, "run"))
 
 
-def with_values(run, name, values):
+def with_values(run, name, values, flags=()):
     """A copy of `run` whose loops have these WS values."""
     shutil.copytree(run, name)
-    record = scores(name)
+    record = scores(name) | {"flags": list(flags)}
     for loop, value in zip(record["loops"], values, strict=True):
         loop["values"]["2"]["ws_mse"] = value
     record["scores"]["ws_mse"] |= estimate(values, [loop["episode"] for loop in record["loops"]])
@@ -40,7 +48,8 @@ def test_bold_needs_a_lead_outside_the_paired_interval(cli, run):
     base = with_values(run, "base", spread.tolist())
     steady = with_values(run, "steady", (spread - 0.02).tolist())  # a small lead in every loop
     lucky = with_values(run, "lucky", (spread - 0.03 + jitter - jitter.mean()).tolist())
-    cli("compare", base, steady, "out=clear")
+    cheat = with_values(run, "cheat", [0.0] * 20, [{"name": "pasted", "length": 2, "reason": "it jumps"}])
+    cli("compare", base, steady, cheat, "out=clear")
     cli("compare", base, lucky, "out=unclear")
     bold = [line for line in Path("clear/table1.md").read_text().splitlines() if "**" in line]
     assert len(bold) == 1 and bold[0].startswith("| steady | **") and bold[0].count("**") == 2
@@ -105,6 +114,6 @@ def test_pages_in_chromium(comparison, run):
                 assert np.abs(pixels - video[step].astype(int)).mean() < 1
             loop.locator("button").click()
             page.wait_for_function("document.querySelector('.loop input').value != 4")
-        assert page.locator("table").first.locator("td:first-child").all_inner_texts() == NAMES
+        assert page.locator("table").first.locator("td:first-child").all_inner_texts()[: len(NAMES)] == NAMES
         assert page.evaluate("window.hacked") is None and not faults
         assert len([url for url in requests if not url.startswith("data:")]) == 2

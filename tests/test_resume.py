@@ -35,6 +35,8 @@ STATEFUL = [
     "train.pool.streams=2",
     "methods.inverse_prediction=true",
     "methods.long_context.length=5",
+    "methods.memory.history=6",
+    "methods.coherence=true",
 ]
 
 

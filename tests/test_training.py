@@ -26,6 +26,8 @@ ALL_METHODS = [
     "methods.reverse_augmentation=true",
     "methods.inverse_prediction=true",
     "methods.refinement=true",
+    "methods.memory.history=5",
+    "methods.coherence=true",
 ]
 
 
@@ -65,12 +67,14 @@ def test_the_saved_config_repeats_the_run_and_scoring_changes_no_weight(cli, rec
 def test_methods_combine_train_and_export(cli, recipe):
     cli("train", recipe, "out=run", "train.targets=2", *ALL_METHODS)
     trained = weights("run")
-    assert all(trained[key].any() for key in trained if "older" in key or "table" in key)
+    assert all(
+        trained[key].any() for key in trained if any(w in key for w in ("older", "table", "memory.to_", "memory.from_"))
+    )
     assert "long context" in cli("export", "run", "--format", "diamond", "--to", "agent.pt", status=2).err
     assert not Path("agent.pt").exists()
     cli("export", "run", "--format", "diffusers", "--to", "export")
     run, export = stabletrain.load("run"), stabletrain.load("export")
-    assert list(export.extensions) == ["long_context", "refinement"] and len(run.extensions) == 4
+    assert list(export.extensions) == ["long_context", "refinement", "memory"] and len(run.extensions) == 6
     frames, actions = random_frames(1, 6, 3, *SIZE), np.tile(LEFT, (1, 8, 1))
     assert torch.equal(run.rollout(frames, actions), export.rollout(frames, actions))
 

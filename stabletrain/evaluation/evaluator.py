@@ -38,8 +38,15 @@ class Evaluator:
     """Fixed loops from one split of `dataset`. Whatever could stop a scoring is refused on construction."""
 
     def __init__(
-        self, model: Model, dataset: Dataset, split: str, settings: EvalSettings, distances: dict[str, Distance]
+        self,
+        model: Model,
+        dataset: Dataset,
+        split: str,
+        settings: EvalSettings,
+        distances: dict[str, Distance],
+        references: bool | None = None,
     ) -> None:
+        """Reference rows cost about as much as scoring a small model. By default, validation goes without."""
         self.dataset, self.split, self.settings, self.distances = dataset, split, settings, distances
         self.space, store = model.action_space, dataset.store
         episodes = getattr(dataset.splits, split)
@@ -64,7 +71,8 @@ class Evaluator:
             frames = len(self.course.loop(self.starts[0], length).actions) + 1
             self.scoring.real_clips[length] = RealClips(store, episodes, self._frame, frames, len(origins))
         self.protocol = {"split": split, **self.course.describe(), "resolution": self.size, **self.scoring.describe()}
-        self._references: dict[str, Any] | None = {} if split == "validation" else None
+        wanted = split != "validation" if references is None else references
+        self._references: dict[str, Any] | None = None if wanted else {}
         self._seconds = 0.0
 
     def _frame(self, episode: int, position: int) -> Tensor:

@@ -132,6 +132,8 @@ class Measurer:
         if len(truth) > 1:
             curves |= self._curves("truth", small[1 : len(truth)], truth[1:])
         values |= {name: float(np.mean(curve)) for name, curve in curves.items()}
+        if len(truth) > loop.turn:
+            values |= {f"far_end_{name}": curves[f"truth_{name}"][loop.turn - 1] for name in self.along}
         if len(truth) == len(video) > 2:
             values |= {f"before_last_{name}": curves[f"truth_{name}"][-2] for name in self.along}
         features = self.i3d.features(video, device) if self.i3d else None

@@ -121,7 +121,7 @@ class Scoring:
     def _paths(self, loops: list[Measured]) -> dict[str, Any]:
         paths = {}
         for name in loops[0].values:
-            if name.startswith(("way_back_", "truth_", "before_last_")):
+            if name.startswith(("way_back_", "truth_", "far_end_", "before_last_")):
                 paths[name] = estimate([loop.values[name] for loop in loops], self.groups)
             if name in loops[0].curves:
                 steps = zip(*(loop.curves[name] for loop in loops), strict=True)

@@ -12,7 +12,12 @@ from stabletrain.terminal import console, say
 
 def label(name: str) -> str:
     """`ws_lpips` as the paper writes it."""
-    kinds = {"way_back_": "Way back, ", "truth_": "Against the truth, ", "before_last_": "Frame before the last, "}
+    kinds = {
+        "way_back_": "Way back, ",
+        "truth_": "Against the truth, ",
+        "far_end_": "Truth at b, ",
+        "before_last_": "Truth a step before c, ",
+    }
     prefix = next((prefix for prefix in kinds if name.startswith(prefix)), "")
     short = name.removeprefix(prefix).upper().replace("_", "-").replace("MET3R", "MEt3R")
     return kinds.get(prefix, "") + short.replace("-UNGUARDED", " (unguarded)")

@@ -21,7 +21,7 @@ from stabletrain.models.base import WorldModel
 from stabletrain.models.extension import Follower, Guidance, Past
 from stabletrain.randomness import Noise
 
-GAIN = 4  # of the gate, so that it can open within a short fine-tune at the backbone's rate
+GAIN = 12  # of gates and depth, so that so few weights learn within a short fine-tune, at the backbone's rate
 
 
 def _poses(camera: Camera, store: EpisodeStore, space: ActionSpace, episode: int, positions: np.ndarray) -> np.ndarray:
@@ -49,9 +49,9 @@ class Memory(Method):
         super().__init__(model, settings, seed)
         self.camera = Camera(model.action_space.size)
         # Two gates and the logarithm of inverse depth, from the network's features and from the planes themselves.
-        self.conv_in = nn.Conv2d(PLANES, model.feature_channels, 3, padding=1, bias=False)
-        self.from_features = nn.Conv2d(model.feature_channels, LAYERS + 1, 3, padding=1)
-        self.from_planes = nn.Conv2d(PLANES, LAYERS + 1, 1, bias=False)
+        self.to_inputs = nn.Linear(PLANES, model.feature_channels, bias=False)
+        self.from_features = nn.Linear(model.feature_channels, LAYERS + 1)
+        self.from_planes = nn.Linear(PLANES, LAYERS + 1, bias=False)
         for weight in self.parameters():
             nn.init.zeros_(weight)
 
@@ -69,15 +69,16 @@ class Memory(Method):
         return Remembering(self.camera, self.settings.size, past, self._guidance)
 
     def _guidance(self, recall: Recall) -> Guidance:
-        planes = recall.planes().contiguous(memory_format=torch.channels_last)
+        planes = recall.planes().movedim(1, -1).contiguous()
         prior = self.from_planes(planes)
 
         def amend(estimate: Tensor, features: Tensor) -> Tensor:
-            outputs = (self.from_features(features) + prior).float().contiguous()[:, :, None]
+            outputs = GAIN * (self.from_features(features.movedim(1, -1)) + prior).float()
+            outputs = outputs.movedim(-1, 1).contiguous()[:, :, None]
             pictures, known = recall.pictures(outputs[:, LAYERS:].clamp(-4, 3).exp() * self.settings.warp)
-            gates = (GAIN * outputs[:, :LAYERS]).tanh() * (known & self.settings.gate)
+            gates = outputs[:, :LAYERS].tanh() * (known & self.settings.gate)
             for layer in reversed(range(LAYERS)):  # real frames have the last word
                 estimate = torch.addcmul(estimate, gates[:, layer], pictures[:, layer] - estimate)
             return estimate
 
-        return Guidance(self.conv_in(planes), amend)
+        return Guidance(self.to_inputs(planes).movedim(-1, 1), amend)
