@@ -2,13 +2,13 @@
 #   stabletrain train quickstart
 extends: doom/memory
 data:
-  record: {episodes: 72, length: 64, hold_out: 3}
+  record: {episodes: 96, length: 64, hold_out: 3}
 train:
-  steps: 150
+  steps: 200
   warmup_steps: 15
   ema: 0.9
   save_every: 50
 eval:
-  every: 150
-  episodes: 12
+  every: 100
+  episodes: 16
   distances: [dino, mse]

@@ -101,7 +101,9 @@ def test_a_recalled_doom_frame_matches_the_true_one(doom, doom_camera):
     pictures, known = recalled(doom_camera, turn.frames[:1], turn.poses[:1], turn.poses[6])
     assert known[0].float().mean() == pytest.approx(0.57, abs=0.04) and not known[1].any()
     true = to_float(torch.tensor(turn.frames[6]))
-    assert psnr(pictures[0][:, known[0]][..., None], true[:, known[0]][..., None]) > 27
+    narrower = recalled(Camera(1), turn.frames[:1], turn.poses[:1], turn.poses[6])[0]  # 90° for the true 106°
+    right, wrong = (psnr(p[0][:, known[0], None], true[:, known[0], None]) for p in (pictures, narrower))
+    assert right > max(25, wrong + 4)
 
 
 def test_real_and_generated_are_kept_apart_and_the_oldest_wins():

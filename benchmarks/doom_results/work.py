@@ -15,6 +15,7 @@ from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.evaluation.evaluator import Evaluator, load_distances
 from stabletrain.evaluation.result import SCORES
 from stabletrain.methods import set_methods
+from stabletrain.models.base import WorldModel
 from stabletrain.outputs import REPORT
 from stabletrain.report.text import score_line
 from stabletrain.training.run import train
@@ -28,6 +29,12 @@ def run_folder(out: Path, name: str) -> Path:
 
 def score_folder(out: Path, name: str, course: str, refined: bool) -> Path:
     return out / "scores" / run_folder(out, name).name / (course + "-refined" * refined)
+
+
+def load(out: Path, name: str, refined: bool = False) -> WorldModel:
+    model = stabletrain.load("doom-small" if name == "Base" else run_folder(out, name))
+    set_methods(model, MethodSettings(**model.config["methods"] | {"refinement": refined}))
+    return model.to(memory_format=torch.channels_last)
 
 
 @cache
@@ -45,9 +52,7 @@ def _finish(run: Run, out: Path, words: tuple[str, ...]) -> None:
         train(validate(Config, merge(merge(run.settings, parse_overrides(words)), unscored)))
     for course, refined in run.scorings:
         if not ((target := score_folder(out, run.name, course, refined)) / SCORES).exists():
-            model = stabletrain.load(folder if run.settings else "doom-small")
-            set_methods(model, MethodSettings(**model.config["methods"] | {"refinement": refined}))
-            model.to("cuda" if torch.cuda.is_available() else "cpu", memory_format=torch.channels_last)
+            model = load(out, run.name, refined).to("cuda" if torch.cuda.is_available() else "cpu")
             references = (run.name, course) in WITH_REFERENCES
             result = evaluator(course, words, references).score(model)
             result.save(target)

@@ -1,5 +1,6 @@
 # The paper's Table 1 and Figure 5: train each method once, and score it with and without refinement.
 #   stabletrain sweep csgo/table1 data.path=FOLDER
+# For its other columns, add "eval.distances=[lpips,met3r,dino]" eval.fvd=true. MEt3R needs your own installation.
 extends: csgo/control
 eval:
   length: [16, 4, 8, 12, 24]

@@ -15,7 +15,6 @@ MARGIN = 2  # rows above and below each stored frame, so that bicubic sampling s
 CELLS = 28  # across; each cell of the new view takes its pixels from one stored frame
 REACH = 1.0  # in scene depths: views from further away are not used
 HERE = 0.04  # in scene depths: about where parallax reaches a pixel
-UNSEEN = 1e4
 
 
 @dataclass
@@ -62,15 +61,19 @@ class Bank:
         self.places = torch.zeros(rows, size, 3, device=device)  # in scene depths
         self.axes = torch.zeros(rows, size, 3, 3, device=device)
         self._rows = torch.arange(rows, device=device)
-        self._slot_centres = (2 * torch.arange(size, device=device) + 1) / size - 1
+        self._numbers = torch.arange(1.0, size + 1, device=device)
+        middles = (2 * self._numbers - 1) / size - 1
+        self._slot_marks = torch.stack([torch.ones_like(middles), middles], dim=1).expand(rows, -1, -1)
         self.present = torch.zeros(rows, size, dtype=torch.bool, device=device)
         self.generated = torch.zeros_like(self.present)
         self.times = torch.zeros(rows, size, device=device)
         lens = torch.cat([camera.focal, camera.focal.new_ones(1)])
         self._to_frame = (lens * lens.new_tensor([1, width / height, 1]))[:, None]
         self._rays = (points(frame_size, device) / lens).T.unflatten(1, frame_size).contiguous()
-        self._cells = [max(1, round(height * min(CELLS, width) / width)), min(CELLS, width)]
-        centres = F.interpolate(self._rays[None], self._cells, mode="bilinear")[0].flatten(1)
+        cells = [max(1, round(height * min(CELLS, width) / width)), min(CELLS, width)]
+        numbered = torch.arange(float(cells[0] * cells[1]), device=device).view(1, 1, *cells)
+        self._cell_of_pixel = F.interpolate(numbered, frame_size, mode="nearest-exact").flatten().long()
+        centres = F.interpolate(self._rays[None], cells, mode="bilinear")[0].flatten(1)
         self._centres = torch.cat([centres, torch.ones_like(centres[:1])])
         self._edges = lens.new_tensor([[1, 0, 1], [-1, 0, 1], [0, 1, 1], [0, -1, 1]])
 
@@ -101,11 +104,12 @@ class Bank:
                 store[self._rows, slot] = new[:, t]
         self.count += count
 
-    def _choose(self, projection: Tensor, cost: Tensor, generated: Tensor) -> tuple[Tensor, Tensor]:
-        """For each layer and cell, the cost and slot of the cheapest frame that shows it."""
-        outside = (self._edges @ projection @ self._centres).amin(dim=2).signbit()
-        layered = cost[:, None] + UNSEEN * torch.stack([generated, ~generated], dim=1)
-        return torch.add(layered[..., None], outside[:, None].float(), alpha=UNSEEN).min(dim=2)
+    def _choose(self, projection: Tensor, generated: Tensor) -> Tensor:
+        """For each layer and cell, 1 more than the index of the last frame that shows it, or else 0."""
+        inside = (self._edges @ projection).flatten(0, 2).mm(self._centres).view(*generated.shape, 4, -1).amin(dim=2)
+        numbers = self._numbers[: generated.shape[1]]
+        signed = inside.gt_(0).mul_(torch.where(generated, -numbers, numbers)[:, :, None])
+        return torch.stack([signed.amax(dim=1), -signed.amin(dim=1)], dim=1).relu_().long()
 
     def recall(self, pose: Tensor) -> Recall:
         """Nearer frames come first. Of generated frames from about one place the oldest is taken, so that errors do
@@ -117,15 +121,17 @@ class Bank:
         distance, youth = torch.linalg.vector_norm(gap[..., 0], dim=2), 4 / (self.count + 12 - self.times[:, used])
         turned = (2 - 2 * relative[..., 2, 2]).clamp(min=1e-5).sqrt()
         cost = distance + torch.where(generated, youth, 0.03 * turned + 1e-4 * youth)
-        projection = relative * self._to_frame
-        best, slot = self._choose(projection, cost.where(self.present[:, used] & (distance < REACH), UNSEEN), generated)
+        usable = self.present[:, used] & (distance < REACH)
 
         offset = [(-4 * own.mT @ gap)[:, :, ::2, 0].tanh(), (distance[..., None] / -HERE).exp()]
-        centres = self._slot_centres[used, None].expand(len(pose), -1, -1)
-        table = torch.cat([projection.mT.flatten(2), *offset, torch.ones_like(centres), centres], dim=2).mT
-        chosen = table[:, None].expand(-1, LAYERS, -1, -1).gather(3, slot[:, :, None].expand(-1, -1, 17, -1))
-        cells = torch.cat([chosen, best[:, :, None]], dim=2).flatten(0, 1).unflatten(2, self._cells)
-        pixels = F.interpolate(cells, self.frame_size, mode="nearest-exact").unflatten(0, (-1, LAYERS))
-        right, down, ahead, parallax, where, centre, price = pixels.split([3, 3, 3, 3, 4, 1, 1], dim=2)
+        table = torch.cat([(relative * self._to_frame).flatten(2), *offset, self._slot_marks[:, used]], dim=2)
+        order = cost.argsort(dim=1, descending=True, stable=True)
+        table = (table * usable[:, :, None])[self._rows[:, None], order]  # the best last; one of zeros shows nothing
+        choice = self._choose(table[:, :, :12].unflatten(2, (3, 4)), generated.gather(1, order))
+        pixels = choice.index_select(2, self._cell_of_pixel).flatten(1)[:, None].expand(-1, 17, -1)
+        pixels = F.pad(table, (0, 0, 1, 0)).mT.contiguous().gather(2, pixels)
+        pixels = pixels.unflatten(2, (LAYERS, *self.frame_size)).transpose(1, 2)
+        right, down, ahead, parallax = pixels[:, :, :12].unflatten(2, (3, 4)).unbind(3)
         direction = torch.addcmul(ahead, right, self._rays[0]).addcmul_(down, self._rays[1])
-        return Recall(self.frames.flatten(2, 3), centre[:, :, 0], price < UNSEEN / 2, direction, parallax, where)
+        atlas = self.frames.flatten(2, 3)
+        return Recall(atlas, pixels[:, :, 16], pixels[:, :, 15:16] > 0, direction, parallax, pixels[:, :, 12:16])

@@ -36,6 +36,8 @@ class _Steps:
     """(N,2), signed as the turn that causes the shift."""
     zoom: np.ndarray
     tracked: np.ndarray
+    aspect: float
+    """Height over width."""
     poses: np.ndarray | None
     """(N,3,5): those of the frame before the step too."""
 
@@ -68,6 +70,7 @@ def _measure(store: EpisodeStore, places: list[tuple[int, int]], space: ActionSp
         bend=logs[:, 2, :2] * [-1, 1],
         zoom=(logs[:, 0, 0] + logs[:, 1, 1]) / 2 - logs[:, 2, 2],
         tracked=tracked,
+        aspect=store.frame_size[0] / store.frame_size[1],
         poses=None if poses is None else np.stack(poses),
     )
 
@@ -97,27 +100,27 @@ def _focal(shift: np.ndarray, bend: np.ndarray, counts: np.ndarray) -> float | N
     return float(np.quantile(focals, 0.5, weights=weights, method="inverted_cdf"))
 
 
+def _beyond_noise(values: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(values) > 5 * NOTICEABLE, values, 0)
+
+
 def _from_frames(steps: _Steps, x: np.ndarray, across: float | None) -> tuple[list[float | None], np.ndarray]:
     """The focal lengths, and each column's motion, with moves in units of the scene's depth."""
     x, rows = x[steps.tracked], steps.tracked
-    counts, motion, focals = np.abs(x).sum(axis=0), np.zeros((x.shape[1], 5)), []
-    for axis, (move, turn) in enumerate([(1, 3), (2, 4)]):
-        shift, bend = (_regress(x, values[rows, axis]) for values in (steps.shift, steps.bend))
-        focals.append((across if axis == 0 else None) or _focal(shift, bend, counts))
-        f = focals[-1] or focals[0] or 1
-        is_turn = (bend * f**2 * np.sign(shift) > 0.4 * np.abs(shift)) & (focals[-1] is not None)
-        angle = (shift + bend / 3) / (f + 1 / (3 * f))  # from the mean flow, which is the best determined
-        motion[:, turn] = np.where(is_turn, np.degrees(angle), 0)
-        motion[:, move] = np.where(~is_turn & (np.abs(shift) > 5 * NOTICEABLE), shift / f, 0) * (1 if axis == 0 else -1)
-    zoom = _regress(x, steps.zoom[rows])
-    motion[:, 0] = np.where(np.abs(zoom) > 5 * NOTICEABLE, zoom, 0)
-    turns = motion[:, 3:].any(axis=1) & (
-        np.abs(motion[:, :3]).max(axis=1) < 0.3 * np.radians(np.abs(motion[:, 3:]).max(axis=1))
-    )
-    motion[turns, :3] = 0  # what is left of a turn is noise
-    motion[~turns & motion[:, :3].any(axis=1), 3:] = 0  # and so is what is left of a walk
-    motion[counts < FEWEST_STEPS] = 0
-    return focals, motion
+    counts = np.abs(x).sum(axis=0)
+    shift, bend = (np.stack([_regress(x, axis) for axis in both[rows].T]) for both in (steps.shift, steps.bend))
+    across, down = across or _focal(shift[0], bend[0], counts), _focal(shift[1], bend[1], counts)
+    if across and (down is None or abs(down / across - 1) < 0.15):  # a frame's height shows too little of the bend
+        down = across
+    f = np.array([[across or 1], [down or 1]])
+    spread = np.array([[1], [steps.aspect**2]]) / 3
+    turning = (bend * f**2 * np.sign(shift) > 0.4 * np.abs(shift)) & np.array([[bool(across)], [bool(down)]])
+    turns = np.where(turning, (shift + spread * bend) / (f + spread / f), 0)  # the mean flow is the best determined
+    sideways = _beyond_noise(np.where(turning, 0, shift)) / f * [[1], [-1]]
+    moves = np.concatenate([_beyond_noise(_regress(x, steps.zoom[rows]))[None], sideways])
+    is_turn = np.abs(turns).max(axis=0) > np.abs(moves).max(axis=0)  # an action turns or walks; the rest is noise
+    motion = np.concatenate([moves * ~is_turn, np.degrees(turns) * is_turn]) * (counts >= FEWEST_STEPS)
+    return [across, down], motion.T
 
 
 def _from_poses(steps: _Steps, x: np.ndarray, camera: Camera) -> tuple[list[float | None], np.ndarray]:

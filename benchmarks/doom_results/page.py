@@ -1,0 +1,187 @@
+"""The tables and pictures of the results page, from the scored runs."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from plan import AT_EIGHT, PARTS, SEEDED, table_recipe
+from speed import frame_ratios, training_ratios
+from work import load, run_folder, score_folder
+
+from stabletrain.evaluation.paired import difference
+from stabletrain.evaluation.result import Result
+from stabletrain.report.comparison import Entry, write_comparison
+from stabletrain.report.pictures import film_strips
+from stabletrain.report.tables import markdown_table
+from stabletrain.report.text import cell, flag_text, score_text
+
+WS, GAP = "ws_lpips", "discrepancy_lpips"
+Rows = list[list[str]]
+
+
+class Results:
+    def __init__(self, out: Path) -> None:
+        self.out, self.methods = out, ["Base", *table_recipe()[1]]
+
+    def __call__(self, name: str, course: str = "turn", refined: bool = False) -> Result:
+        return Result.read(score_folder(self.out, name, course, refined))
+
+    @cached_property
+    def step_costs(self) -> dict[str, float]:
+        names = [*self.methods[1:], "Context 8", "Context 32"]
+        return training_ratios({name: run_folder(self.out, name) for name in names})
+
+    def table(self) -> dict[str, Result]:
+        return {name + ", refined" * on: self(name, refined=on) for on in (False, True) for name in self.methods}
+
+
+def short(score: dict) -> str:
+    return score_text(score | {"ci95": None})
+
+
+def change(one: Result, other: Result, name: str = WS) -> str:
+    return score_text(difference(one, other, name), signed=True)
+
+
+def main_table(results: Results) -> Rows:
+    rows = [["", "WS-LPIPS", "Discrepancy", "Dynamics", "WS-MSE", "PSNR", "Truth", "Flags", "Step", "Frame"]]
+    models = {name + ", refined" * on: load(results.out, name, on) for on in (False, True) for name in results.methods}
+    costs = results.step_costs, frame_ratios(models, batch=16, rounds=7)
+    references = {f"Reference: {name}": row for name, row in results("Base").references.items()}
+    for name, result in (results.table() | references).items():
+        ws = result.scores[WS]
+        cells = [score_text(ws), short(ws["discrepancy"]), short(ws["dynamics"]), cell(result.scores, "ws_mse")]
+        cells += [short(result.scores["psnr"]), cell(result.paths, "truth_lpips"), flag_text(result)]
+        rows.append([name, *cells, *(f"{cost[name]:.2f}" if name in cost else "-" for cost in costs)])
+    return rows
+
+
+def differences_table(results: Results) -> Rows:
+    pairs = [("Control", "Base"), *((name, "Control") for name in results.methods[2:]), ("LCL", "IRP")]
+    rows = [["", "N", "WS-LPIPS", "Discrepancy", "Dynamics", "WS-LPIPS, both refined"]]
+    for length, course in ((16, "turn"), (8, "turn-8")):
+        for names in (pair for pair in pairs if length == 16 or set(pair) <= set(AT_EIGHT)):
+            plain, refined = ([results(name, course, on) for name in names] for on in (False, True))
+            cells = [change(*plain, name) for name in (WS, GAP, "dynamics_lpips")]
+            rows.append([" less ".join(names), str(length), *cells, change(*refined)])
+    for length, course in ((16, "turn"), (8, "turn-8")):
+        for name in AT_EIGHT:
+            pair = results(name, course, True), results(name, course)
+            cells = [change(*pair, score) for score in (WS, GAP, "dynamics_lpips")]
+            rows.append([f"{name}, refined less plain", str(length), *cells, "-"])
+    return rows
+
+
+def seeds_table(results: Results) -> Rows:
+    rows = [["WS-LPIPS", "Seed 0", "Seed 1", "Seed 2", "Mean", "Deviation"]]
+    for name in SEEDED:
+        seeds = [results(name), *(results(f"{name}, seed {seed}") for seed in (1, 2))]
+        means = [result.scores[WS]["mean"] for result in seeds]
+        cells = [score_text(result.scores[WS]) + " (flagged)" * bool(result.flags) for result in seeds]
+        rows.append([name, *cells, short({"mean": np.mean(means), "undefined": 0}), f"{np.std(means, ddof=1):.4f}"])
+    return rows
+
+
+def context_table(results: Results) -> Rows:
+    names = {4: "Control", 8: "Context 8", 16: "LCL", 32: "Context 32"}
+    rows = [["Context", "WS-LPIPS", "Less that of 4", "Flags", "Step"]]
+    for length, name in names.items():
+        result = results(name)
+        gap = change(result, results("Control")) if length > 4 else "-"
+        rows.append(
+            [str(length), score_text(result.scores[WS]), gap, flag_text(result), f"{results.step_costs[name]:.2f}"]
+        )
+    return rows
+
+
+def targets_table(results: Results) -> Rows:
+    def row(title: str, course: str, pick, target: str, meets, other: Result | None = None) -> list[str]:
+        memory, control = results("Target memory", course), results("Target control", course)
+        ours, theirs = pick(memory), pick(other or control)
+        met = meets(ours["mean"], theirs["mean"]) and not memory.flags
+        against = score_text(theirs) + (" (pasting)" if other else "")
+        return [title, target, score_text(ours), against, flag_text(memory), "yes" if met else "no"]
+
+    def ws(result: Result) -> dict:
+        return result.scores[WS]
+
+    def gap(result: Result) -> dict:
+        return result.scores[WS]["discrepancy"]
+
+    pasting = results("Target control", "off-path").references["First frame pasted"]
+    rows = [
+        ["Measure", "Target", "Memory", "Control", "Flags", "Met"],
+        row("Turn, N = 16: WS-LPIPS", "turn", ws, "≤ 0.10", lambda m, c: m <= 0.1),
+        row("Turn, N = 48: d(a,c)", "turn-48", gap, "≤ ⅕ of the control", lambda m, c: m <= c / 5),
+        row("Full circle: d(a,c)", "full-circle", gap, "≤ ⅕ of the control", lambda m, c: m <= c / 5),
+        row(
+            "Off-path: the frame before the last, against the truth",
+            "off-path",
+            lambda r: r.paths["before_last_lpips"],
+            "< pasting",
+            lambda m, c: m < c,
+            pasting,
+        ),
+        row("Strafe: WS-LPIPS", "strafe", ws, "≤ ½ of the control", lambda m, c: m <= c / 2),
+        row("Forward and back: WS-LPIPS", "forward-back", ws, "≤ ½ of the control", lambda m, c: m <= c / 2),
+        row("Another map, turn: WS-LPIPS", "other-map", ws, "≤ ⅓ of the control", lambda m, c: m <= c / 3),
+    ]
+    for name in ("lpips", "mse"):
+        title = f"A view never seen, against the truth: {name.upper()}"
+        rows.append(
+            row(title, "unseen", lambda r, name=name: r.paths[f"far_end_{name}"], "≤ the control", lambda m, c: m <= c)
+        )
+    models = {name: load(results.out, name) for name in ("Base", "Target memory")}
+    for batch, rounds in ((16, 30), (1, 200)):
+        ratio = frame_ratios(models, batch, rounds)["Target memory"]
+        title = f"Time per frame, {batch} at a time, over the base's"
+        rows.append([title, "≤ 1.15", f"{ratio:.2f}", "1", "-", "yes" if ratio <= 1.15 else "no"])
+    return rows
+
+
+def parts_table(results: Results) -> Rows:
+    rows = [["", "Turn: WS-LPIPS", "Strafe: WS-LPIPS", "Strafe: against the truth", "Full circle: d(a,c)", "Flags"]]
+    for name in ("Memory", *(f"Memory, {part}" for part in PARTS)):
+        courses = {course: results(name, f"few-{course}") for course in ("turn", "strafe", "full-circle")}
+        turn, strafe, circle = courses.values()
+        cells = [turn.scores[WS], strafe.scores[WS], strafe.paths["truth_lpips"], circle.scores[WS]["discrepancy"]]
+        flags = "; ".join(f"{course}: {flag_text(result)}" for course, result in courses.items() if result.flags)
+        rows.append([name, *map(score_text, cells), flags or "none"])
+    return rows
+
+
+def strips(results: Results, names: dict[str, str], course: str, loops: Sequence[int]):
+    videos = {f"{title}, loop {n}": results(name, course).videos[n] for n in loops for title, name in names.items()}
+    return film_strips(videos, results(next(iter(names.values())), course).turn)
+
+
+TABLES = {
+    "targets": targets_table,
+    "table": main_table,
+    "differences": differences_table,
+    "seeds": seeds_table,
+    "context": context_table,
+    "parts": parts_table,
+}
+
+
+def write(out: Path, page: Path | None) -> None:
+    results = Results(out)
+    write_comparison(out, [Entry(name, result, {}) for name, result in results.table().items()])
+    tables = {name: markdown_table(make(results), set()) for name, make in TABLES.items()}
+    (out / "results.md").write_text("\n".join(f"## {name}\n\n{table}" for name, table in tables.items()), "utf-8")
+    pair = {"Without memory": "Target control", "With memory": "Target memory"}
+    pictures = {
+        "memory.png": strips(results, pair, "turn", [0, 1, 2]),
+        "walking.png": strips(results, pair, "strafe", [0, 1]),
+        "methods.png": strips(results, {name: name for name in results.methods}, "turn", [3]),
+    }
+    for name, picture in pictures.items():
+        picture.save((page.parent if page else out) / name, optimize=True)
+    if page:
+        text = page.read_text("utf-8")
+        for name, table in tables.items():
+            text = re.sub(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _, table=table: table, text, flags=re.S)
+        page.write_text(text, "utf-8")
