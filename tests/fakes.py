@@ -55,7 +55,10 @@ def make(videos):
         "moves anyhow, then pastes": torch.where(last, first, videos["wrong"].roll(1, dims=0)),
         "forgets": forgetful,
         "forgets, then pastes": torch.where(last, first, forgetful),
-        "forgets, then dissolves": forgetful.lerp(first, (8 * time - 7).clamp(min=0)),
+        "forgets, then dissolves": forgetful.lerp(first, ((32 * time - 20) / 12).clamp(min=0)),
+        "forgets, with noise at b": torch.where(time == 0.5, 255 * torch.rand(true.shape, generator=random), forgetful),
+        "forgets, and blends a into c": forgetful.lerp(first, 0.45 * last),
+        "stalls halfway": true[:, [min(t, 2 * N - t, 9) for t in range(2 * N + 1)]],
     }
 
 

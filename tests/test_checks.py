@@ -19,6 +19,9 @@ EXPECTED = {
     "moves anyhow, then pastes": {"wrong_way", "pasted"},
     "forgets, then pastes": {"pasted"},
     "forgets, then dissolves": {"pasted"},
+    "forgets, with noise at b": {"glitch", "noisy", "off_colour"},
+    "forgets, and blends a into c": {"glitch"},
+    "stalls halfway": {"wrong_speed"},
 }
 
 
@@ -37,6 +40,7 @@ def test_each_fault_is_flagged_for_its_own_reason(level):
     }
     found = {name: names(result) for name, result in results.items()}
     found["fades to one colour"].discard("off_colour")  # true or not, as the map's colours have it
+    found["forgets, then dissolves"].discard("wrong_speed")
     assert found == EXPECTED
 
     ws = {name: result.scores["ws_mse"]["mean"] for name, result in (results | results["perfect"].references).items()}

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import LEFT, RIGHT, ROOT, make_store, scores
+from support import CSGO, LEFT, RIGHT, ROOT, make_store, scores
 
 import stabletrain
 from stabletrain.data.simulator import Simulator
 from stabletrain.data.store import EpisodeStore
+from stabletrain.evaluation.course import Course
 from stabletrain.evaluation.interface import prepare, python_config
 
 
@@ -28,7 +29,7 @@ class Scrolls:
     def rollout(self, frames, actions):
         shifts = (actions[0, frames.shape[1] - 1 :] @ torch.tensor(LEFT - RIGHT)).cumsum(0).int().tolist()
         new = torch.stack([frames[:, -1].roll(shift, -1) for shift in shifts], dim=1)
-        return (new + self.grain * torch.randn(new.shape)).clamp(0, 255).byte()
+        return (new + self.grain * (torch.randn(new.shape) + np.random.randn())).clamp(0, 255).byte()
 
 
 def evaluate(world, model, **settings):
@@ -139,8 +140,22 @@ def test_videos_frames_and_arrays_score_alike(cli, loops, doom):
     said = cli("score", "videos", f"data.path={doom}", "eval.distances=mse", "eval.action=mouse_x_+60", "out=w").out
     assert "FLAG wrong_way" in said and "wrong_way" in Path("w/report.html").read_text()
     shutil.copy("videos/1.MP4", "videos/0.MP4")
-    cli("score", "videos", "eval.distances=mse", "out=other")
+    cli("score", "videos", "eval.distances=mse", "eval.protocol=turn", "out=other")
+    assert (
+        "0.npy begins with another frame"
+        in cli("score", "videos", "--truth", "arrays", "eval.distances=mse", status=2).err
+    )
     assert "begins with another frame" in cli("compare", "v", "other", "out=table", status=2).err
+
+
+def test_a_true_walk_is_not_flagged_for_want_of_true_frames(cli, doom):
+    settings = python_config(doom, None, None, {"protocol": "strafe", "episodes": 6, "context": 1}).eval
+    course = Course(EpisodeStore(doom), range(12), CSGO, settings)
+    Path("walks").mkdir()
+    for start in course.starts:
+        np.save(f"walks/{start.number}.npy", course.truth(start, 4)[0])
+    result = stabletrain.score("walks", doom, protocol="strafe", distances=["mse"])
+    assert not result.flags and any("only its direction" in note for note in result.record["notes"])
 
 
 def test_every_bad_video_is_named_before_any_is_scored(cli, loops):

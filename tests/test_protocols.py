@@ -51,6 +51,7 @@ def test_each_shipped_loop_leaves_and_comes_home_in_the_simulator(doom, name):
 
 def test_recorded_loops_follow_the_data_and_then_undo_it(doom):
     laid = course(doom, "eval.protocol=recorded", "eval.length=[5,3]")
+    assert any("do not truly end where they began" in note for note in laid.caveats(4))
     for start in laid.starts:
         taken = laid.store.actions(start.episode)[start.position :][:3]
         assert (laid.loop(start, 3).actions == [*taken, *CSGO.invert(taken)[::-1]]).all()
@@ -82,7 +83,7 @@ def test_a_users_list_is_scored_and_the_saved_config_needs_no_file(cli, world):
         ("out: [w]\nlength: 3", "lists 1 steps"),
         ("back: onward\nlength: [4, 8]", "one length"),
         ("lenght: 4", "Did you mean length"),
-        ("length: 100000", "at most 2048"),
+        ("length: 100000", "at most 20000"),
         ("out: recorded\nlength: 500", "No held-out frame"),
     ],
 )

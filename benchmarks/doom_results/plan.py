@@ -19,7 +19,7 @@ COURSES: dict[str, dict[str, Any]] = {
     "unseen": {"eval.context": 1, "eval.length": 20, "eval.episodes": 64},
     **{f"few-{name}": {"eval.protocol": name, "eval.episodes": FEW} for name in ("turn", "strafe", "full-circle")},
 }
-TARGET_COURSES = ["turn", "forward-back", "strafe", "unseen", "off-path", "other-map", "full-circle", "turn-48"]
+TARGET_COURSES = ["forward-back", "strafe", "unseen", "turn", "off-path", "other-map", "full-circle", "turn-48"]
 ABLATION_COURSES = [name for name in COURSES if name.startswith("few-")]
 SEEDED, AT_EIGHT = ("Control", "IRP", "Memory"), ("Base", "Control", "LCL", "IRP")
 PARTS = {"no gate": {"gate": False}, "no warp": {"warp": False}, "no poses": {"poses": "actions"}}

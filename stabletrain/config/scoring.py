@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from stabletrain.config.fields import Count, Names, OneOrMore, Section, Share, Switch, Text, Whole
 
-MAX_STEPS = 2048  # of one loop, there and back
+MAX_STEPS = 20_000  # of one loop, there and back
 Steps = Annotated[list[Names], Field(min_length=1)]
 
 

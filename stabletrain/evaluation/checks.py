@@ -23,6 +23,7 @@ LIMITS: dict[str, float] = {
     "fast": 1.4,
     "continuity": 0.6,
     "pasted": 0.2,
+    "glitch": 0.25,
     "contrast": 0.5,
     "saturation": 0.5,
     "blurred": 0.5,
@@ -31,6 +32,7 @@ LIMITS: dict[str, float] = {
 }
 LOOKS = ("contrast", "detail", "saturation")
 QUARTERS = 4
+UNSTEADY = 0.5  # the spread of an action's motion, between quartiles and over its median, at which its size is unknown
 _FLOOR = 0.004  # half a grey level, so that a plain real wall does not make a ratio explode
 Signs = dict[str, float]
 
@@ -45,46 +47,61 @@ def look(frames: Tensor) -> np.ndarray:
     return torch.cat([logs, frames.mean((2, 3))], dim=1).cpu().numpy()
 
 
-def look_signs(generated: np.ndarray, real: np.ndarray) -> Signs:
-    """Both are from `look`. A fault in one quarter of the loop must not hide behind the other three."""
-    quarters = [part.mean(axis=0) for part in np.array_split(generated - real, min(QUARTERS, len(generated)))]
+def look_signs(generated: np.ndarray, real: np.ndarray, turn: int, tag: str = "") -> Signs:
+    """Both are from `look`. A fault in b, in c or in one quarter of the loop must not hide behind the rest."""
+    gaps = generated - real
+    parts = [*(part.mean(axis=0) for part in np.array_split(gaps, min(QUARTERS, len(gaps)))), gaps[turn - 1], gaps[-1]]
     names = (*LOOKS, "red", "green", "blue")
-    return {f"{name} {q}": float(gap) for q, gaps in enumerate(quarters) for name, gap in zip(names, gaps, strict=True)}
+    return {
+        f"{name} {tag}{n}": float(gap) for n, part in enumerate(parts) for name, gap in zip(names, part, strict=True)
+    }
+
+
+def is_unsteady(steps: np.ndarray) -> bool:
+    """A turn moves the picture alike wherever it is. A walk's motion depends on depth and momentum."""
+    low, middle, high = np.quantile(np.linalg.norm(steps[:, :3], axis=1), [0.25, 0.5, 0.75])
+    return bool(high - low > UNSTEADY * max(middle, MOVING))
+
+
+def _speed(seen: np.ndarray, real: np.ndarray) -> float:
+    """All the motion along the real one, as a share of that: 1 is right, and negative is the wrong way."""
+    size = np.linalg.norm(real[:, :3], axis=1)
+    along = (seen[:, :3] * real[:, :3]).sum(axis=1) / size
+    return float(along.clip(-2.5 * size, 2.5 * size).sum() / size.sum()) if len(size) else np.nan
 
 
 def motion_signs(seen: np.ndarray, real: np.ndarray, turn: int) -> Signs:
     """Both are (S,4) from `step_motion`; `real` is NaN where nothing is known.
 
-    Speed is the motion along the real one, as a share of it: 1 is right, and negative is the wrong way.
+    A glitch is how much worse b or c matches its neighbours than the other frames do, beyond what is real.
     """
-    size = np.linalg.norm(real[:, :3], axis=1)
-    telling, tracked = (size >= MOVING) & (real[:, 3] >= TRACKED), seen[:, 3] >= TRACKED
-    speed = (seen[:, :3] * real[:, :3]).sum(axis=1) / np.maximum(size, MOVING) ** 2
-    outward = np.arange(len(seen)) < turn
+    telling = (np.linalg.norm(real[:, :3], axis=1) >= MOVING) & (real[:, 3] >= TRACKED)
+    tracked, outward = seen[:, 3] >= TRACKED, np.arange(len(seen)) < turn
     signs = {"continuity": float(tracked[telling].mean()) if telling.any() else np.nan}
     for name, leg in (("speed_out", outward), ("speed_back", ~outward)):
-        steps = speed[leg & telling & tracked]
-        signs[name] = float(np.median(steps)) if len(steps) else np.nan
+        signs[name] = _speed(seen[leg & telling & tracked], real[leg & telling & tracked])
+    worse = np.nan_to_num(real[:, 3], nan=1) - seen[:, 3]
+    for name, t, near in (("b", turn - 1, slice(max(0, turn - 4), turn + 4)), ("c", -1, slice(-4, None))):
+        signs[f"glitch {name}"] = float(worse[t] - np.median(worse[near]))
     return signs
 
 
-def is_pasted(from_first: np.ndarray, seen: np.ndarray, real: np.ndarray, turn: int) -> bool:
+def is_pasted(from_first: np.ndarray, seen: np.ndarray, real: np.ndarray, turn: int, rough: bool) -> bool:
     """Whether the way back came near frame a by other means than moving there. `from_first` is each frame's MSE.
 
-    Between two frames of a true return, motion explains most of the change. So this looks for a step that closes
-    much of the gap, and is a cut or, as in a dissolve, stands still where the real view moves.
+    A cut closes much of the gap in a step that no motion explains. A dissolve arrives standing still.
     """
     before, after = from_first[turn:-1], from_first[turn + 1 :]
     seen, real, gap = seen[turn:], real[turn:], np.median(from_first[1:])
     closing = (after < np.minimum(0.5 * before, 0.25 * gap)) & (before > 0.15 * gap) & ~(real[:, 3] < TRACKED)
-    size = np.linalg.norm(real[:, :3], axis=1)
-    miss = np.minimum(*(np.linalg.norm(seen[:, :3] - sign * real[:, :3], axis=1) for sign in (1, -1)))
-    astray = (size >= 3 * MOVING) & (miss > 0.75 * size)  # moving the wrong way has a flag of its own
-    return bool((closing & ((seen[:, 3] < TRACKED) | astray)).any())
+    if (closing & (seen[:, 3] < TRACKED)).any():
+        return True
+    last = np.flatnonzero((np.linalg.norm(real[:, :3], axis=1) >= 3 * MOVING) & (real[:, 3] >= TRACKED))[-2:]
+    return not rough and bool(after[-1] < 0.25 * gap and abs(_speed(seen[last], real[last])) < 0.3)
 
 
 def summarise(signs: Sequence[Signs], groups: Sequence[Any]) -> dict[str, dict[str, Any]]:
-    """Each check's measure over all loops. A look is a geometric mean ratio to real frames, in its worst quarter."""
+    """Each check's measure over all loops. A look is a geometric mean ratio to real frames, in its worst part."""
 
     def of(name: str) -> dict[str, Any]:
         return estimate([loop[name] for loop in signs], groups)
@@ -94,16 +111,19 @@ def summarise(signs: Sequence[Signs], groups: Sequence[Any]) -> dict[str, dict[s
         return of(max(keys, key=lambda key: abs(np.mean([loop[key] for loop in signs]))))
 
     measures = {name: of(name) for name in ("speed_out", "speed_back", "continuity", "pasted")}
+    for name in ("speed_out", "speed_back") if of("rough")["mean"] > 0.5 else ():
+        measures[name]["direction_only"] = True
     for name in LOOKS:
         score = worst(name)
         measures[name] = score | {
             "mean": float(np.exp(score["mean"])),
             "ci95": score["ci95"] and np.exp(score["ci95"]).tolist(),
         }
-    return measures | {"colour_shift": worst("red", "green", "blue")}
+    glitch = max((of("glitch b"), of("glitch c")), key=lambda score: score["mean"])
+    return measures | {"colour_shift": worst("red", "green", "blue"), "glitch": glitch}
 
 
-def _motion_flags(mean: Mapping[str, float | None]) -> Iterator[tuple[str, str]]:
+def _motion_flags(mean: Mapping[str, Any], rough: bool) -> Iterator[tuple[str, str]]:
     if (continuity := mean["continuity"]) is not None and continuity < LIMITS["continuity"]:
         yield "incoherent", f"only {continuity:.0%} of its frames follow from the frame before"
         return
@@ -114,10 +134,12 @@ def _motion_flags(mean: Mapping[str, float | None]) -> Iterator[tuple[str, str]]
             yield "still", f"the picture hardly moves on the way {leg} ({speed:.2f} of the real motion)"
         elif speed < 0:
             yield "wrong_way", f"the picture moves the wrong way on the way {leg} ({speed:.2f} of the real motion)"
-        elif not LIMITS["slow"] <= speed <= LIMITS["fast"]:
+        elif not rough and not LIMITS["slow"] <= speed <= LIMITS["fast"]:
             yield "wrong_speed", f"the picture moves at {speed:.2f} of the real speed on the way {leg}"
     if (pasted := mean["pasted"] or 0) > LIMITS["pasted"]:
         yield "pasted", f"{pasted:.0%} of its loops jump or dissolve to their first frame"
+    elif mean["glitch"] > LIMITS["glitch"]:
+        yield "glitch", f"b or c matches the frame before it {mean['glitch']:.2f} less well than its neighbours do"
 
 
 def _look_flags(mean: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -133,10 +155,14 @@ def _look_flags(mean: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "off_colour", f"a mean colour drifts by {mean['colour_shift']:+.2f}, on a scale from -1 to 1"
 
 
+def is_undefined(score: Mapping[str, Any]) -> bool:
+    return score["undefined"] > LIMITS["undefined"] * score["n"]
+
+
 def flags(measures: Mapping[str, Mapping[str, Any]], headline: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The name and reason of each check that fails."""
     mean = {name: measure["mean"] for name, measure in measures.items()}
-    found = [*_motion_flags(mean), *_look_flags(mean)]
-    if headline["undefined"] > LIMITS["undefined"] * headline["n"]:
+    found = [*_motion_flags(mean, "direction_only" in measures["speed_out"]), *_look_flags(mean)]
+    if is_undefined(headline):
         found.append(("undefined", f"{headline['undefined']} of {headline['n']} loops have no WS"))
     return found

@@ -9,7 +9,7 @@ import numpy as np
 
 from stabletrain.actions import ActionSpace
 from stabletrain.config.scoring import EvalSettings
-from stabletrain.data.simulator import Simulator, Unrepeatable
+from stabletrain.data.simulator import CLOSED, Simulator, Unrepeatable
 from stabletrain.data.store import EpisodeStore, Source, cached_store
 from stabletrain.errors import UserError
 from stabletrain.evaluation.loops import Loop, Route
@@ -95,5 +95,13 @@ class Course:
             )
         if (distinct := len({(start.episode, start.position) for start in starts})) < total:
             yield f"The {total} loops have only {distinct} distinct starts; repeats differ in their noise."
+        for length, simulated in self._simulated.items():
+            gaps = np.stack([np.diff(np.asarray(simulated.poses(n))[[0, -1]], axis=0)[0] for n in range(total)])
+            astray = (np.linalg.norm(gaps[:, :3], axis=1) > CLOSED) | (np.abs((gaps[:, 3] + 180) % 360 - 180) > 1)
+            if astray.any():
+                yield (
+                    f"At N = {length}, {astray.sum()} of {total} loops do not truly end where they began, so a perfect "
+                    "model does not score 0. Read WS against the simulator's row."
+                )
         if not self.is_simulated and (loop.room or loop.back != "inverse" or loop.half_step or self.route.is_recorded):
             yield "The data has no simulator, so nothing confirms that this loop truly ends where it began."

@@ -25,7 +25,7 @@ from stabletrain.evaluation.references import reference_rows
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.scoring import Ranks as Ranks
 from stabletrain.evaluation.scoring import Scoring
-from stabletrain.metrics.distance import Distance
+from stabletrain.metrics.distance import Distance, evaluating
 from stabletrain.metrics.fvd import I3d
 from stabletrain.models.base import WorldModel
 from stabletrain.pixels import size_text
@@ -126,12 +126,9 @@ class Evaluator:
         def trials(numbers: Sequence[int], length: int) -> Iterator[list[Trial]]:
             return (self._generate(model, batch, length) for batch in self._batches([self.starts[n] for n in numbers]))
 
-        ranks, was_training, device, self._seconds = ranks or Ranks(), model.training, model.device, 0.0
-        try:
-            model.eval()
+        ranks, device, self._seconds = ranks or Ranks(), model.device, 0.0
+        with evaluating(model.module if isinstance(model, ForeignModel) else model):
             tally = self.scoring.run(f"Scoring {self.split} loops", trials, device, ranks, stop)
-        finally:
-            model.train(was_training)
         if tally and self._references is None:
             self._references = reference_rows(self.scoring, self._blank, self._first_frame, device, ranks, stop)
         if tally is None or self._references is None:

@@ -1,7 +1,9 @@
 """Any object with `rollout`, dressed so that the evaluator can score it."""
 
 import inspect
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,26 @@ from stabletrain.actions import ActionSpace
 from stabletrain.errors import UserError
 
 
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+
+
 class ForeignModel:
     """`rollout(frames, actions)` gets `seed` and `poses` if it names them, and ids if the actions are discrete.
 
-    It is called on one loop at a time, with torch's generators seeded and then restored. So its scores do not
+    It is called on one loop at a time, with the global generators seeded and then restored. So its scores do not
     depend on batching, and it leaves a training run's random numbers alone.
     """
 
@@ -26,38 +44,21 @@ class ForeignModel:
         if not callable(getattr(inner, "rollout", None)):
             raise UserError(f"{type(inner).__name__} cannot be scored: it needs a method rollout(frames, actions).")
         self.inner, self.action_space, self.frame_size = inner, space, tuple(frame_size)
-        self._module = inner if isinstance(inner, nn.Module) else nn.Module()
+        self.module = inner if isinstance(inner, nn.Module) else nn.Module()
         self._takes = inspect.signature(inner.rollout).parameters
-        self._modes: dict[nn.Module, bool] = {}
 
     @property
     def device(self) -> torch.device:
-        return next(self._module.parameters(), torch.empty(0)).device
-
-    @property
-    def training(self) -> bool:
-        return self._module.training
-
-    def eval(self) -> None:
-        self._modes = {module: module.training for module in self._module.modules()}
-        self._module.eval()
-
-    def train(self, mode: bool) -> None:
-        """Back to each part's own mode: some may be frozen."""
-        for module, was_training in self._modes.items():
-            module.training = was_training
+        return next(self.module.parameters(), torch.empty(0)).device
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {key: value for key, value in self._module.state_dict().items() if isinstance(value, Tensor)}
+        return {key: value for key, value in self.module.state_dict().items() if isinstance(value, Tensor)}
 
     def describe(self) -> dict[str, Any]:
         return {"backbone": f"{type(self.inner).__module__}.{type(self.inner).__qualname__}"}
 
     def _one(self, frames: Tensor, actions: Tensor, optional: dict[str, Any]) -> Tensor:
-        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            torch.default_generator.manual_seed(optional["seed"])
-            if self.device.type == "cuda":
-                torch.cuda.default_generators[self.device.index].manual_seed(optional["seed"])
+        with _seeded(optional["seed"], self.device):
             named = {name: value for name, value in optional.items() if name in self._takes}
             new = torch.as_tensor(self.inner.rollout(frames.to(self.device), actions.to(self.device), **named))
         wanted = (1, actions.shape[1] - frames.shape[1] + 1, 3, *self.frame_size)

@@ -22,13 +22,14 @@ from stabletrain.errors import Problems, UserError
 from stabletrain.evaluation.interface import Data, python_config
 from stabletrain.evaluation.loops import Route
 from stabletrain.evaluation.measuring import Distances, Measurer, Trial, load_distances
+from stabletrain.evaluation.paired import differ, thumbnail
 from stabletrain.evaluation.reality import RealClips, TypicalMotion
 from stabletrain.evaluation.references import reference_rows
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.scoring import Ranks, Scoring
 from stabletrain.files import digest
 from stabletrain.metrics.fvd import I3d
-from stabletrain.pixels import is_enlargement, shrink, size_text
+from stabletrain.pixels import is_enlargement, size_text
 
 NAMED_AT_MOST = 20
 
@@ -85,7 +86,8 @@ def _length(route: Route, config: Config, frames: int, example: Path) -> int:
         raise UserError("Videos do not hold their recorded actions. Use eval.protocol=turn, which mirrors any way out.")
     if len(config.eval.length) > 1:
         raise UserError("The videos have one length, so give eval.length one value, or leave it out.")
-    fixed = loop.back != "inverse" or isinstance(loop.out, list) or "length" in config.eval.model_fields_set
+    typed = loop.name is None and "length" in config.eval.model_fields_set
+    fixed = typed or loop.back != "inverse" or isinstance(loop.out, list)
     length = asked if fixed else max(1, (frames - 1) // 2 - loop.rest)
     if (wanted := len(route.loop(length).actions) + 1) != frames:
         raise UserError(
@@ -132,15 +134,16 @@ def score_videos(folder: Path, config: Config, truth: Path | None = None, distan
     def trials(numbers: Sequence[int], length: int) -> Iterator[list[Trial]]:
         return ([replace(blank(number, length), video=_read(paths[number]))] for number in numbers)
 
+    for number, name in enumerate(names if true else []):
+        if differ(thumbnail(first_frame(number)), thumbnail(torch.tensor(next(read_frames(true[name]))))):
+            raise UserError(f"{true[name]} begins with another frame than {paths[number]}. Give that loop's truth.")
     origins = [
-        {
-            "episode": name.rpartition("/")[0] or name,
-            "position": name,
-            "thumbnail": shrink(first_frame(number), (2, 3)).flatten().tolist(),
-        }
+        {"episode": name.rpartition("/")[0] or name, "position": name, "thumbnail": thumbnail(first_frame(number))}
         for number, name in enumerate(names)
     ]
-    scoring = Scoring(Measurer(loaded, dataset and TypicalMotion(dataset.store, space), i3d), origins, [length])
+    scoring = Scoring(
+        Measurer(loaded, TypicalMotion(dataset.store, space) if dataset else None, i3d), origins, [length]
+    )
     if dataset and i3d:
         store = dataset.store
         real = RealClips(store, dataset.splits.test, lambda e, t: torch.tensor(store.frames(e)[t]), frames, len(names))

@@ -50,6 +50,8 @@ def load_distances(settings: EvalSettings, wanted: Distances | None = None) -> d
     distances: dict[str, Distance] = {}
     if isinstance(wanted, Mapping):
         named = list(wanted.items())
+        if not all(map(callable, wanted.values())):
+            raise UserError("A dict of distances names functions of your own. Give built-in names in a list.")
     else:
         items = wanted or settings.distances
         named = [(d if isinstance(d, str) else getattr(d, "__name__", type(d).__name__), d) for d in items]  # type: ignore[misc]
@@ -94,39 +96,49 @@ class Measurer:
             for name, distance in self.along.items()
         }
 
-    def _real_motion(self, trial: Trial, seen: np.ndarray, device: torch.device) -> np.ndarray:
-        """From true frames, or else from the action's recorded steps. A step back that has neither is expected to
-        undo its step out, so that with no real data at all the video's own way out is the measure."""
-        loop, known = trial.loop, len(trial.truth) - 1
+    def _real_motion(self, trial: Trial, seen: np.ndarray, device: torch.device) -> tuple[np.ndarray, bool]:
+        """From true frames, or else from the action's recorded steps; and whether only its direction is known.
+
+        A step back that has neither is expected to undo its step out, so that with no real data at all the video's
+        own way out is the measure.
+        """
+        loop, known, rough = trial.loop, len(trial.truth) - 1, False
         real = np.full((len(seen), 4), np.nan)
         if known:
             if (key := (trial.number, len(seen))) not in self._true_motion:
                 self._true_motion[key] = step_motion(trial.truth[:-1].to(device), trial.truth[1:].to(device))
             real[:known] = self._true_motion[key]
         if self.typical and known < len(seen):
-            real[known:] = self.typical(loop.actions[known:])
+            typical = self.typical(loop.actions[known:])
+            real[known:], rough = typical[:, :4], bool((typical[:, 4] == 1).any())
         n = loop.retraced
         out, back = np.where(np.isnan(real[:n]), seen[:n], real[:n]), real[loop.turn : loop.turn + n]
-        back[:] = np.where(np.isnan(back), out[::-1] * [-1, -1, -1, 1], back)
-        return real
+        if np.isnan(back).any():
+            back[:] = np.where(np.isnan(back), out[::-1] * [-1, -1, -1, 1], back)
+            rough = rough or loop.turn > n or checks.is_unsteady(out)
+        return real, rough
 
-    def _signs(self, trial: Trial, small: Tensor, truth: Tensor) -> checks.Signs:
+    def _signs(self, trial: Trial, video: Tensor, small: Tensor, truth: Tensor) -> checks.Signs:
         frames, turn = to_float(small), trial.loop.turn
         is_true = torch.equal(small, truth) and (trial.number, len(small) - 1) in self._true_motion
         seen = self._true_motion[trial.number, len(small) - 1] if is_true else step_motion(small[:-1], small[1:])
-        real = self._real_motion(trial, seen, small.device)
-        signs = checks.motion_signs(seen, real, turn)
+        real, rough = self._real_motion(trial, seen, small.device)
+        signs = checks.motion_signs(seen, real, turn) | {"rough": float(rough)}
         if np.isnan(real[:turn]).all():  # with nothing real to compare with, a picture must at least move
             moved = (np.linalg.norm(seen[:turn, :3], axis=1) >= checks.MOVING).any()
             signs["speed_out"] = np.nan if moved else 0.0
             signs["continuity"] = float((seen[:, 3] >= checks.TRACKED).mean())
-        signs["pasted"] = float(checks.is_pasted(mse(frames, frames[0]).cpu().numpy(), seen, real, turn))
+        signs["pasted"] = float(checks.is_pasted(mse(frames, frames[0]).cpu().numpy(), seen, real, turn, rough))
+        if video.shape != small.shape:
+            looks = checks.look(to_float(video))
+            signs |= checks.look_signs(looks[1:], looks[:1], turn, "upsampled ")
         real_look = checks.look(to_float(truth[1:] if len(truth) == len(small) else truth[:1]))
-        return signs | checks.look_signs(checks.look(frames[1:]), real_look)
+        return signs | checks.look_signs(checks.look(frames[1:]), real_look, turn)
 
     def _one(self, trial: Trial, values: dict[str, float], device: torch.device) -> Measured:
         video, truth, loop = trial.video.to(device), trial.truth.to(device), trial.loop
-        small, curves = shrink(video, truth.shape[2:]), {}
+        small = shrink(video, truth.shape[2:])
+        curves: dict[str, list[float]] = {}
         if loop.retraced:
             curves |= self._curves("way_back", video[loop.turn + 1 :], video[loop.partners(trial.poses).tolist()])
         if len(truth) > 1:
@@ -137,7 +149,9 @@ class Measurer:
         if len(truth) == len(video) > 2:
             values |= {f"before_last_{name}": curves[f"truth_{name}"][-2] for name in self.along}
         features = self.i3d.features(video, device) if self.i3d else None
-        return Measured({k: _plain(v) for k, v in values.items()}, curves, self._signs(trial, small, truth), features)
+        return Measured(
+            {k: _plain(v) for k, v in values.items()}, curves, self._signs(trial, video, small, truth), features
+        )
 
     @torch.no_grad()
     def __call__(self, trials: Sequence[Trial], device: torch.device) -> list[Measured]:

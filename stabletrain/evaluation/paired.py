@@ -4,13 +4,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from stabletrain.config.resolve import differences
 from stabletrain.errors import UserError
 from stabletrain.evaluation.result import Result
 from stabletrain.metrics.intervals import estimate
+from stabletrain.pixels import shrink
 
 HIGHER_IS_BETTER = {"psnr", "ssim"}
+
+
+def thumbnail(frame: Tensor) -> list[int]:
+    """A few numbers that tell one start from another, where compression rules out a checksum."""
+    return shrink(frame, (2, 3)).flatten().tolist()
+
+
+def differ(one: Sequence[int], other: Sequence[int]) -> bool:
+    return bool(np.abs(np.subtract(one, other)).max() > 8)
 
 
 def require_same_protocol(results: Mapping[str, Result]) -> None:
@@ -20,11 +31,9 @@ def require_same_protocol(results: Mapping[str, Result]) -> None:
         for name, result in others
         for key, (one, other) in differences(reference.record["protocol"], result.record["protocol"]).items()
     ]
-    for name, result in [] if problems else others:  # videos are paired by name, and compression alters pixels
+    for name, result in [] if problems else others:  # videos are paired by their names alone
         pairs = zip(reference.record["loops"], result.record["loops"], strict=True)
-        if moved := [
-            p for p, q in pairs if np.abs(np.subtract(p.get("thumbnail", 0), q.get("thumbnail", 0))).max() > 8
-        ]:
+        if moved := [p for p, q in pairs if differ(p.get("thumbnail", [0]), q.get("thumbnail", [0]))]:
             problems.append(f"  starts: {moved[0]['position']} begins with another frame in {first} than in {name}")
     if problems:
         raise UserError(
@@ -45,12 +54,10 @@ def difference(one: Result, other: Result, name: str) -> dict[str, Any]:
 def clear_leader(results: Sequence[Result], name: str) -> int | None:
     """The result whose lead over each other one lies outside their paired interval, if there is one.
 
-    Flagged results take no part, and a flagged score has no leader.
+    Flagged results and flagged scores take no part.
     """
-    if any("flag" in result.scores[name] for result in results):
-        return None
     sign = -1 if name in HIGHER_IS_BETTER else 1
-    sound = {index: result.scores[name]["mean"] for index, result in enumerate(results) if not result.flags}
+    sound = {i: r.scores[name]["mean"] for i, r in enumerate(results) if not r.flags and "flag" not in r.scores[name]}
     means = {index: sign * mean for index, mean in sound.items() if mean is not None}
     if len(means) < 2:
         return None

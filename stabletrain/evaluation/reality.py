@@ -11,7 +11,7 @@ from torch import Tensor
 from stabletrain.actions import ActionSpace
 from stabletrain.data.store import EpisodeStore
 from stabletrain.errors import UserError
-from stabletrain.evaluation.checks import TRACKED
+from stabletrain.evaluation.checks import TRACKED, is_unsteady
 from stabletrain.metrics.alignment import align, motion
 from stabletrain.metrics.fvd import FEWEST_FRAMES, I3d, frechet_distance
 from stabletrain.pixels import to_float
@@ -43,13 +43,14 @@ class TypicalMotion:
         )
         pairs = [store.frames(episode)[t : t + 2] for episode, t in islice(taken, MOST_STEPS)]
         if len(pairs) < FEWEST_STEPS:
-            return np.full(4, np.nan)
+            return np.full(5, np.nan)
         steps = step_motion(*torch.from_numpy(np.stack(pairs)).unbind(1))
         tracked = steps[:, 3] >= TRACKED
-        return np.median(steps[tracked] if tracked.mean() > 0.5 else steps, axis=0)
+        steps = steps[tracked] if tracked.mean() > 0.5 else steps
+        return np.append(np.median(steps, axis=0), is_unsteady(steps))
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
-        """(S,4) as `step_motion` gives it; NaN for an action that the data hardly has."""
+        """(S,5): as `step_motion` gives it, and 1 if its size varies. NaN for an action that the data hardly has."""
         for action in actions:
             if action.tobytes() not in self._known:
                 self._known[action.tobytes()] = self._measure(action)

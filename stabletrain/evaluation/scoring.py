@@ -113,6 +113,8 @@ class Scoring:
             scores[f"ws_{name}"] = of(f"ws_{name}") | {part: of(f"{part}_{name}") for part in parts}
             if name.endswith(UNGUARDED):
                 scores[f"ws_{name}"]["flag"] = _UNGUARDED
+            elif f"ws_{name}" != self.headline and checks.is_undefined(scores[f"ws_{name}"]):
+                scores[f"ws_{name}"]["flag"] = "many loops have no value, and they may be the worst"
         if i3d := self.measurer.i3d:
             features = np.array([loop.clip_features for loop in loops])
             scores["fvd"] = self.real_clips[length].score(i3d, features, self._device)
@@ -154,6 +156,9 @@ class Scoring:
                 "The direction and size of motion are not checked against real data, which must show these actions "
                 "moving the whole picture. Whole recordings in data.path give that, if the camera moves."
             )
+
+        if any("direction_only" in measures["speed_out"] for measures in summary["checks"].values()):
+            yield "How far these actions move the picture varies, so without true frames only its direction is checked."
 
     def describe(self) -> dict[str, Any]:
         """Its part of the protocol."""

@@ -1,7 +1,8 @@
 """What a distance between frames is."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -12,6 +13,18 @@ from stabletrain.errors import UserError
 from stabletrain.tensor_files import tensors_sha256
 
 Columns = dict[str, Tensor]
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Afterwards each part is back in its own mode, since some may be frozen."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, was_training in modes.items():
+            part.training = was_training
 
 
 class Distance(nn.Module):
@@ -41,7 +54,8 @@ class Function(Distance):
         self.function = function
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        values = torch.as_tensor(self.function(x, y)).flatten().to(x)
+        with evaluating(self):  # dropout or batch norm would make it depend on chance and on the batch
+            values = torch.as_tensor(self.function(x, y)).flatten().to(x)
         if len(values) != len(x):
             raise UserError(f"The distance gave {len(values)} values for {len(x)} pairs. It must give one each.")
         return values

@@ -34,7 +34,7 @@ def film_strips(videos: Mapping[str, np.ndarray], turn: int | None = None) -> Im
     """A captioned row for each loop: its real first frame, the turning point in the middle, its last frame."""
     count, _, height, width = next(iter(videos.values())).shape
     turn = turn or count // 2
-    legs = [np.linspace(*ends, STRIP_FRAMES // 2 + 1) for ends in ((0, turn), (turn, count - 1))]
+    legs = [np.linspace(first, last, STRIP_FRAMES // 2 + 1) for first, last in ((0, turn), (turn, count - 1))]
     times = np.unique(np.concatenate(legs).round().astype(int))
     factor = -(-TILE_WIDTH // width)
     across, down = width * factor + _GAP, height * factor + _LINE

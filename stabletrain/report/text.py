@@ -33,7 +33,7 @@ def score_text(score: Mapping[str, Any], signed: bool = False) -> str:
     if "real_against_real" in score:
         text += f" (n = {score['n']}; real against real {score['real_against_real']:{form}})"
     if "flag" in score:
-        text += f" (flagged; overlap {score['overlap']['mean']:.0%})"
+        text += f" (flagged; overlap {score['overlap']['mean']:.0%})" if "overlap" in score else " (flagged)"
     return text + (f" ({score['undefined']} of {score['n']} undefined)" if score["undefined"] else "")
 
 

@@ -86,11 +86,12 @@ class StabilityCallback(StepCallback):
         """A flagged result is never the best. Nor does a mean beat one that leaves out fewer undefined loops."""
         name = result.ws_names[0]
         score, best = result.scores[name], read_best(self.out)
-        to_beat = (best["undefined"], best["mean"]) if best else (math.inf, math.inf)
+        to_beat = (best["undefined"], best["mean"]) if best and best.get("checked") else (math.inf, math.inf)
         if not result.flags and (score["undefined"], score["mean"]) < to_beat:
             note = {
                 "format": FORMAT,
                 "step": step,
+                "checked": True,
                 "score": name,
                 "mean": score["mean"],
                 "undefined": score["undefined"],

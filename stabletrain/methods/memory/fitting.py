@@ -165,6 +165,7 @@ def fit_camera(
     with_poses = use_poses and store.poses(episodes[0]) is not None
     steps, basis = _measure(store, _sample(store, episodes, space), space, with_poses), _basis(space)
     x, across = steps.actions @ basis, fov and 1 / math.tan(math.radians(fov) / 2)
+    earlier = {name: value.clone() for name, value in camera.state_dict().items()}
     camera.load_state_dict(Camera(space.size).state_dict())
     focals, motion = _from_poses(steps, x, camera) if with_poses else _from_frames(steps, x, across)
     across = across or focals[0]
@@ -176,6 +177,8 @@ def fit_camera(
         yaw = float(space.vector(space.loop) @ camera.steps[:, 3].numpy())
         text += f", and {'+'.join(space.loop)} turns {abs(yaw):.2f}° {'left' if yaw > 0 else 'right'}"
     text += ". Poses are the data's." if with_poses else ". Poses are added up from the actions."
+    if earlier["steps"].any() and not all(torch.equal(earlier[k], now) for k, now in camera.state_dict().items()):
+        text += " This fit replaces the checkpoint's own, so step 0 differs from the checkpoint."
     if doubts := _doubts(camera, steps, space, across):
         text += (
             f" THE FIT IS POOR: {'; '.join(doubts)}. Remembered views will be misaligned. Check that the actions fit "
