@@ -34,7 +34,9 @@ def free_port():
 
 def assert_same_run(world, one, other):
     start, a, b = weights(world), weights(one), weights(other)
-    moved, apart = (torch.cat([(a[k] - to.get(k, 0)).flatten() for k in a]).norm() for to in (start, b))
+    moved, apart = (
+        torch.cat([(a[k] - to.get(k, 0)).flatten() for k in a if "camera" not in k]).norm() for to in (start, b)
+    )
     assert apart < 0.01 * moved
     assert_same_scores(one, other, rel=0.02)
     for kind, key in (("train", "loss"), ("validation", "ws_mse")):

@@ -123,7 +123,7 @@ def score_videos(folder: Path, config: Config, truth: Path | None = None, distan
     length = _length(route, config, frames, paths[0])
     loop, dataset = route.loop(length), _real_data(config, size, space)
 
-    @lru_cache(256)
+    @lru_cache(64)
     def first_frame(number: int) -> Tensor:
         return torch.tensor(next(read_frames(paths[number])))
 

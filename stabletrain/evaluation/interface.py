@@ -25,6 +25,8 @@ def python_config(
     """`settings` are the keys of `eval`, and `data` is a path or the keys of `data`."""
     section = dict(data) if isinstance(data, Mapping) else {"path": data and os.fspath(data)}
     section |= {"actions": os.fspath(actions)} if actions else {}
+    if isinstance(distances, str):
+        raise UserError(f"distances is a list, as in distances=[{distances!r}].")
     if names := [name for name in distances or [] if isinstance(name, str) and not isinstance(distances, Mapping)]:
         settings = settings | {"distances": names}
     plain = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in settings.items()}

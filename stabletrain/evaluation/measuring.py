@@ -44,18 +44,22 @@ class Measured:
     clip_features: np.ndarray | None = None
 
 
+def _by_name(wanted: Distances) -> list[tuple[str, Any]]:
+    if not isinstance(wanted, Mapping):
+        return [
+            (one.lower() if isinstance(one, str) else getattr(one, "__name__", type(one).__name__), one)
+            for one in wanted
+        ]
+    if not all(map(callable, wanted.values())):
+        raise UserError("A dict of distances names functions of your own. Give built-in names in a list.")
+    return list(wanted.items())
+
+
 def load_distances(settings: EvalSettings, wanted: Distances | None = None) -> dict[str, Distance]:
     """Those of `eval.distances`; or `wanted`, which may hold the user's own functions."""
     problems = Problems()
     distances: dict[str, Distance] = {}
-    if isinstance(wanted, Mapping):
-        named = list(wanted.items())
-        if not all(map(callable, wanted.values())):
-            raise UserError("A dict of distances names functions of your own. Give built-in names in a list.")
-    else:
-        items = wanted or settings.distances
-        named = [(d if isinstance(d, str) else getattr(d, "__name__", type(d).__name__), d) for d in items]  # type: ignore[misc]
-    for name, distance in named:
+    for name, distance in _by_name(wanted or settings.distances):
         with problems.noted():
             if name in distances or (callable(distance) and (name in DISTANCES or not name.isidentifier())):
                 raise UserError(f"{name} cannot name a distance of your own. Give a name, as in {{'mine': function}}.")

@@ -109,7 +109,7 @@ class WorldModel(ModelMixin, ConfigMixin):
         raise NotImplementedError
 
     def followers(self, past: Past | None, noise: Noise | None = None) -> list[Follower]:
-        return [follower for hook in self.hooks() if past and (follower := hook.follow(past, noise))]
+        return [hook.follow(past, noise) for hook in self.hooks() if past and hook.follows]
 
     def hooks(self) -> Iterator[Extension]:
         return (module for module in self.extensions.values() if isinstance(module, Extension))
@@ -189,7 +189,7 @@ class WorldModel(ModelMixin, ConfigMixin):
         context = to_float(real[:, index.clamp(min=0)].to(self.device))
         between = torch.cat([idle, vectors], dim=1)[:, index[1:].clamp(min=0)]
         world = self._start(context, between, self.noise(seed, rows, "rollout"))
-        if any(type(hook).follow is not Extension.follow for hook in self.hooks()):
+        if any(hook.follows for hook in self.hooks()):
             present = torch.ones(rows, count, dtype=torch.bool, device=self.device)
             past = Past(to_float(real.to(self.device)), present, ~present, self._fit_poses(poses, rows, count), vectors)
             with torch.no_grad():

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -50,6 +51,9 @@ class Follower(ABC):
 class Extension(nn.Module):
     """By default it changes nothing."""
 
+    follows: ClassVar[bool] = False
+    """Whether it has a `follow`."""
+
     def embed_actions(self, embedded: Tensor, actions: Tensor, inverse: Tensor) -> Tensor:
         """In training, replace the embeddings (B, n, D) of `actions` (B, n, A)."""
         return embedded
@@ -58,6 +62,6 @@ class Extension(nn.Module):
         """Replace a sampled frame. `resample(x, σ)` runs the sampler from x at level σ, conditions alike."""
         return frame
 
-    def follow(self, past: Past, noise: Noise | None = None) -> Follower | None:
+    def follow(self, past: Past, noise: Noise | None = None) -> Follower:
         """Begin to guide the frames after `past`. Only training gives `noise`."""
-        return None
+        raise NotImplementedError

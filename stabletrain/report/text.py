@@ -32,6 +32,8 @@ def score_text(score: Mapping[str, Any], signed: bool = False) -> str:
         text += f" [{score['ci95'][0]:{form}}, {score['ci95'][1]:{form}}]"
     if "real_against_real" in score:
         text += f" (n = {score['n']}; real against real {score['real_against_real']:{form}})"
+    if "direction_only" in score:
+        text += " (only its direction is checked)"
     if "flag" in score:
         text += f" (flagged; overlap {score['overlap']['mean']:.0%})" if "overlap" in score else " (flagged)"
     return text + (f" ({score['undefined']} of {score['n']} undefined)" if score["undefined"] else "")

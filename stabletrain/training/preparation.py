@@ -1,7 +1,7 @@
 """Everything that a run needs, found and checked before anything is written to `out`."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from stabletrain.evaluation.loops import NoLoop, Route
 from stabletrain.files import digest
 from stabletrain.loading import open_model
 from stabletrain.methods import attached, set_methods
-from stabletrain.models.base import WorldModel
+from stabletrain.models.base import Moments, WorldModel
 from stabletrain.outputs import CONFIG, check_out
 from stabletrain.randomness import generator
 from stabletrain.tensor_files import tensors_sha256
@@ -38,9 +38,8 @@ class Prepared:
     """From the checkpoint, if the run resumes from one."""
 
 
-def _clips(config: Config, model: WorldModel, dataset: Dataset, notes: list[str] | None) -> Clips:
-    """Unless the run resumes, the methods first calibrate themselves, and add what they found to `notes`."""
-    train, episodes, space = config.train, dataset.splits.train, model.action_space
+def _check_episodes(config: Config, dataset: Dataset) -> None:
+    train, episodes = config.train, dataset.splits.train
     short = int((dataset.store.lengths[episodes] <= train.targets).sum())
     if short == len(episodes):
         raise UserError(
@@ -49,86 +48,114 @@ def _clips(config: Config, model: WorldModel, dataset: Dataset, notes: list[str]
         )
     if short:
         say(f"{short} training episode(s) have no more than train.targets={train.targets} frames, and are unused.")
-    methods, store, context = attached(model).values(), dataset.store, model.context_length
-    for method in methods:
-        if notes is not None and (found := method.calibrate(store, episodes, space)):
+
+
+def _calibrate(model: WorldModel, dataset: Dataset) -> list[str]:
+    findings = []
+    for method in attached(model).values():
+        if found := method.calibrate(dataset.store, dataset.splits.train, model.action_space):
             say(found)
-            notes.append(found)
+            findings.append(found)
+    return findings
+
+
+def _clips(config: Config, model: WorldModel, dataset: Dataset) -> Clips:
+    methods, store, space, context = attached(model).values(), dataset.store, model.action_space, model.context_length
     rewindings = [rewinding for method in methods if (rewinding := method.rewinding(space))]
     lookback = next(filter(None, (method.lookback(store, space, context) for method in methods)), None)
-    clips = Clips(store, episodes, space, context, train.padding, rewindings, lookback)
+    clips = Clips(store, dataset.splits.train, space, context, config.train.padding, rewindings, lookback)
     for rewinding in rewindings:  # fails now if the data has nothing to rewind
-        clips.draw_rewound(generator("trial"), train.targets, rewinding)
+        clips.draw_rewound(generator("trial"), config.train.targets, rewinding)
     return clips
 
 
-def _weights_fingerprint(model: WorldModel) -> str:
-    return digest([tensors_sha256(model.state_dict()), model.describe()])
+@dataclass
+class _Earlier:
+    """What `out` already holds of this run."""
+
+    marker: dict[str, Any]
+    config: Config
+    checkpoint: tuple[WorldModel, dict[str, Any]] | None
+
+
+@dataclass
+class _Opened:
+    model: WorldModel
+    moments: Moments | None = None
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def _earlier(config: Config, out: Path, problems: Problems) -> _Earlier | None:
+    marker = None
+    with problems.noted():
+        marker = check_out(out, "train")
+    if not marker or not (out / CONFIG).exists():
+        return None
+    old = resume.stored_config(out)
+    resume.check_settings(out, old, config)
+    return _Earlier(marker, old, newest_checkpoint(out))
+
+
+def _open(config: Config, earlier: _Earlier | None) -> _Opened:
+    """A resumed run does not need the checkpoint that it began from, unless that has moved and must be compared."""
+    resumed = earlier.checkpoint if earlier else None
+    if earlier and resumed and resume.same_checkpoint(earlier.config, config):
+        return _Opened(resumed[0])
+    loaded = open_model(config, config.train.continue_moments and not resumed)
+    fingerprints = {"model": digest([tensors_sha256(loaded.model.state_dict()), loaded.model.describe()])}
+    if resumed:
+        return _Opened(resumed[0], None, fingerprints)
+    set_methods(loaded.model, config.methods, config.seed)
+    return _Opened(loaded.model, loaded.moments, fingerprints, [loaded.origin])
+
+
+def _has_loop(config: Config, opened: _Opened) -> bool:
+    try:
+        Route(opened.model.action_space, config.eval)
+    except NoLoop as reason:
+        opened.notes.append(f"Training runs without WS. {reason}")
+        say(opened.notes[-1])
+        return False
+    return True
 
 
 def prepare(config: Config, out: Path) -> Prepared:
-    problems, notes = Problems(), []
-    marker = old = resumed = model = None
-    with problems.noted():
-        marker = check_out(out, "train")
-    if marker and (out / CONFIG).exists():
-        old = resume.stored_config(out)
-        resume.check_settings(out, old, config)
-        resumed = newest_checkpoint(out)
+    problems, opened, scored, distances = Problems(), None, config.eval.every > 0, {}
+    earlier = _earlier(config, out, problems)
     with problems.noted():
         launch = Launch.detect(config.train)
-
-    fingerprints, moments = {}, None
     with problems.noted():
-        # A resumed run does not need the checkpoint that it began from.
-        if not (resumed and old and resume.same_checkpoint(old, config)):
-            loaded = open_model(config, config.train.continue_moments and not resumed)
-            model, moments = loaded.model, loaded.moments
-            fingerprints["model"] = _weights_fingerprint(model)
-            notes.append(loaded.origin)
-            set_methods(model, config.methods, config.seed)
-        if resumed:
-            model, moments = resumed[0], None
+        opened = _open(config, earlier)
+        scored = scored and _has_loop(config, opened)
     with problems.noted():
-        found = find_data(config.data, model.frame_size if model else (1, 1))
-
-    scored, distances = config.eval.every > 0, {}
-    if scored and model:
-        with problems.noted():
-            try:
-                Route(model.action_space, config.eval)
-            except NoLoop as reason:
-                scored = False
-                notes.append(f"Training runs without WS. {reason}")
-                say(notes[-1])
-    if scored:
-        with problems.noted():
-            distances = load_distances(config.eval)
+        found = find_data(config.data, opened.model.frame_size if opened else (1, 1))
+    with problems.noted():
+        distances = load_distances(config.eval) if scored else {}
     problems.check()
-    assert model is not None
+    assert opened is not None
 
+    model, state = opened.model, earlier.checkpoint[1] if earlier and earlier.checkpoint else None
     dataset = open_dataset(found, config.data, model.frame_size, model.action_space)
     space = ActionSpace.named(config.data.actions) if config.data.actions else model.action_space
-    fingerprints |= {
+    fingerprints = opened.fingerprints | {
         "data": dataset.fingerprint,
         "actions": digest(space.model_dump(exclude={"name"})),
         "distances": digest({name: distance.describe() for name, distance in distances.items()}),
     }
-    if marker and old:
-        resume.check_contents(out, old, config, marker["fingerprints"], fingerprints)
-    else:
-        marker = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes + dataset.notes}
-    clips, evaluators = _clips(config, model, dataset, None if resumed else marker["notes"]), None
-    marker["notes"] = list(dict.fromkeys(marker["notes"]))
+    if earlier:
+        resume.check_contents(out, earlier.config, config, earlier.marker["fingerprints"], fingerprints)
+    _check_episodes(config, dataset)
+    evaluators = None
     if scored:
-        validation, test = (
-            Evaluator(model, dataset, split, config.eval, distances) for split in ("validation", "test")
-        )
+        validation, test = (Evaluator(model, dataset, name, config.eval, distances) for name in ("validation", "test"))
         evaluators = validation, test
         for note in dataset.notes:
             say(note)
-    module = FineTuner(model, clips, config.train, config.seed, moments)
-    if resumed:
-        module.restore(resumed[1])
-    facts = {key: marker[key] for key in ("fingerprints", "wandb_id", "notes")}
-    return Prepared(module, launch, evaluators, facts, resumed[1]["log"] if resumed else None)
+    notes = opened.notes + dataset.notes + ([] if state else _calibrate(model, dataset))
+    module = FineTuner(model, _clips(config, model, dataset), config.train, config.seed, opened.moments)
+    if state:
+        module.restore(state)
+    marker = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes}
+    marker = {key: earlier.marker[key] for key in marker} if earlier else marker
+    return Prepared(module, launch, evaluators, marker, state["log"] if state else None)

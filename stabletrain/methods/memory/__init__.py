@@ -44,6 +44,7 @@ def _revisiting(camera: Camera, context: int, poses: np.ndarray, targets: int) -
 class Memory(Method):
     used_at_inference = True
     changes_network = True
+    follows = True
 
     def __init__(self, model: WorldModel, settings: MemorySettings, seed: int) -> None:
         super().__init__(model, settings, seed)
