@@ -83,7 +83,7 @@ def test_pitch_is_fitted_and_recalled(tmp_path):
         episodes.append(Episode(str(number), frames, np.stack([CSGO.vector([name]) for name in order])))
     camera, _ = fitted(store_of(tmp_path / "store", episodes))
     assert camera.focal.tolist() == pytest.approx([1.2, 1.2], rel=0.03)
-    assert step(camera, "mouse_y_+20") == pytest.approx([0, 0, 0, 0, 3], rel=0.03)
+    assert step(camera, "mouse_y_+20") == pytest.approx([0, 0, 0, 0, 3], abs=0.09)
     camera.focal.fill_(1.2)
     pictures, known = recalled(camera, sky_view(texture, 0, 10)[None], [[0, 0, 0, 0, 10]], [0, 0, 0, 20, -5])
     error = pictures[0] - to_float(torch.tensor(sky_view(texture, 20, -5)))

@@ -12,6 +12,7 @@ from work import load, run_folder, score_folder
 
 from stabletrain.evaluation.paired import difference
 from stabletrain.evaluation.result import Result
+from stabletrain.files import read_json, write_json
 from stabletrain.report.comparison import Entry, write_comparison
 from stabletrain.report.pictures import film_strips
 from stabletrain.report.tables import markdown_table
@@ -29,9 +30,16 @@ class Results:
         return Result.read(score_folder(self.out, name, course, refined))
 
     @cached_property
-    def step_costs(self) -> dict[str, float]:
-        names = [*self.methods[1:], "Context 8", "Context 32"]
-        return training_ratios({name: run_folder(self.out, name) for name in names})
+    def costs(self) -> dict[str, dict[str, float]]:
+        """Timed once, when nothing else is running, and kept in costs.json."""
+        out, path = self.out, self.out / "costs.json"
+        if not path.exists():
+            every = {name + ", refined" * on: load(out, name, on) for on in (False, True) for name in self.methods}
+            pair = {name: load(out, name) for name in ("Base", "Target memory")}
+            trained = {name: run_folder(out, name) for name in [*self.methods[1:], "Context 8", "Context 32"]}
+            costs = {"step": training_ratios(trained), "frame": frame_ratios(every, 16, 5)}
+            write_json(path, costs | {"16": frame_ratios(pair, 16, 30), "1": frame_ratios(pair, 1, 150)})
+        return read_json(path)
 
     def table(self) -> dict[str, Result]:
         return {name + ", refined" * on: self(name, refined=on) for on in (False, True) for name in self.methods}
@@ -47,8 +55,7 @@ def change(one: Result, other: Result, name: str = WS) -> str:
 
 def main_table(results: Results) -> Rows:
     rows = [["", "WS-LPIPS", "Discrepancy", "Dynamics", "WS-MSE", "PSNR", "Truth", "Flags", "Step", "Frame"]]
-    models = {name + ", refined" * on: load(results.out, name, on) for on in (False, True) for name in results.methods}
-    costs = results.step_costs, frame_ratios(models, batch=16, rounds=7)
+    costs = results.costs["step"], results.costs["frame"]
     references = {f"Reference: {name}": row for name, row in results("Base").references.items()}
     for name, result in (results.table() | references).items():
         ws = result.scores[WS]
@@ -91,7 +98,7 @@ def context_table(results: Results) -> Rows:
         result = results(name)
         gap = change(result, results("Control")) if length > 4 else "-"
         rows.append(
-            [str(length), score_text(result.scores[WS]), gap, flag_text(result), f"{results.step_costs[name]:.2f}"]
+            [str(length), score_text(result.scores[WS]), gap, flag_text(result), f"{results.costs['step'][name]:.2f}"]
         )
     return rows
 
@@ -100,9 +107,9 @@ def targets_table(results: Results) -> Rows:
     def row(title: str, course: str, pick, target: str, meets, other: Result | None = None) -> list[str]:
         memory, control = results("Target memory", course), results("Target control", course)
         ours, theirs = pick(memory), pick(other or control)
-        met = meets(ours["mean"], theirs["mean"]) and not memory.flags
+        met = "no" if not meets(ours["mean"], theirs["mean"]) else "no: flagged" if memory.flags else "yes"
         against = score_text(theirs) + (" (pasting)" if other else "")
-        return [title, target, score_text(ours), against, flag_text(memory), "yes" if met else "no"]
+        return [title, target, score_text(ours), against, flag_text(memory), met]
 
     def ws(result: Result) -> dict:
         return result.scores[WS]
@@ -133,22 +140,30 @@ def targets_table(results: Results) -> Rows:
         rows.append(
             row(title, "unseen", lambda r, name=name: r.paths[f"far_end_{name}"], "≤ the control", lambda m, c: m <= c)
         )
-    models = {name: load(results.out, name) for name in ("Base", "Target memory")}
-    for batch, rounds in ((16, 30), (1, 200)):
-        ratio = frame_ratios(models, batch, rounds)["Target memory"]
+    for batch in ("16", "1"):
+        ratio = results.costs[batch]["Target memory"]
         title = f"Time per frame, {batch} at a time, over the base's"
         rows.append([title, "≤ 1.15", f"{ratio:.2f}", "1", "-", "yes" if ratio <= 1.15 else "no"])
     return rows
 
 
 def parts_table(results: Results) -> Rows:
-    rows = [["", "Turn: WS-LPIPS", "Strafe: WS-LPIPS", "Strafe: against the truth", "Full circle: d(a,c)", "Flags"]]
+    rows = [["", "Turn: WS-LPIPS", "Turn: truth", "Strafe: WS-LPIPS", "Strafe: way back", "Strafe: truth", "Flags"]]
     for name in ("Memory", *(f"Memory, {part}" for part in PARTS)):
-        courses = {course: results(name, f"few-{course}") for course in ("turn", "strafe", "full-circle")}
-        turn, strafe, circle = courses.values()
-        cells = [turn.scores[WS], strafe.scores[WS], strafe.paths["truth_lpips"], circle.scores[WS]["discrepancy"]]
+        courses = {course: results(name, f"few-{course}") for course in ("turn", "strafe")}
+        turn, strafe = courses.values()
+        cells = [turn.scores[WS], turn.paths["truth_lpips"], strafe.scores[WS]]
+        cells += [strafe.paths["way_back_lpips"], strafe.paths["truth_lpips"]]
         flags = "; ".join(f"{course}: {flag_text(result)}" for course, result in courses.items() if result.flags)
         rows.append([name, *map(score_text, cells), flags or "none"])
+    return rows
+
+
+def drift_table(results: Results) -> Rows:
+    rows = [["Camera fitted", "Full circle: d(a,c)", "Flags"]]
+    for title, course in (("with the data's poses", "few-full-circle"), ("to the frames alone", "few-drift")):
+        result = results("Memory", course)
+        rows.append([title, score_text(result.scores[WS]["discrepancy"]), flag_text(result)])
     return rows
 
 
@@ -164,6 +179,7 @@ TABLES = {
     "seeds": seeds_table,
     "context": context_table,
     "parts": parts_table,
+    "drift": drift_table,
 }
 
 

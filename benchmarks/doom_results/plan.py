@@ -18,11 +18,13 @@ COURSES: dict[str, dict[str, Any]] = {
     # From one real frame, the view 120° away shares nothing with it.
     "unseen": {"eval.context": 1, "eval.length": 20, "eval.episodes": 64},
     **{f"few-{name}": {"eval.protocol": name, "eval.episodes": FEW} for name in ("turn", "strafe", "full-circle")},
+    # For this course, memory's camera is fitted again, to the frames alone.
+    "few-drift": {"eval.protocol": "full-circle", "eval.episodes": FEW},
 }
 TARGET_COURSES = ["forward-back", "strafe", "unseen", "turn", "off-path", "other-map", "full-circle", "turn-48"]
-ABLATION_COURSES = [name for name in COURSES if name.startswith("few-")]
+ABLATION_COURSES = ["few-turn", "few-strafe"]
 SEEDED, AT_EIGHT = ("Control", "IRP", "Memory"), ("Base", "Control", "LCL", "IRP")
-PARTS = {"no gate": {"gate": False}, "no warp": {"warp": False}, "no poses": {"poses": "actions"}}
+PARTS = {"no gate": {"gate": False}, "no warp": {"warp": False}}
 
 
 @dataclass
@@ -51,7 +53,9 @@ def runs() -> list[Run]:
     for run in table:
         courses = ["turn", *(["turn-8"] if run.name in AT_EIGHT else [])]
         run.scorings = [(course, refined) for course in courses for refined in (False, True)]
-        run.scorings += [(course, False) for course in ABLATION_COURSES if run.name == "Memory"]
+        run.scorings += [
+            (course, False) for course in [*ABLATION_COURSES, "few-full-circle", "few-drift"] if run.name == "Memory"
+        ]
     ablation = [(course, False) for course in ABLATION_COURSES]
     return [
         Run("Target memory", memory, targets),

@@ -15,6 +15,7 @@ from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.evaluation.evaluator import Evaluator, load_distances
 from stabletrain.evaluation.result import SCORES
 from stabletrain.methods import set_methods
+from stabletrain.methods.memory.fitting import fit_camera
 from stabletrain.models.base import WorldModel
 from stabletrain.outputs import REPORT
 from stabletrain.report.text import score_line
@@ -54,7 +55,11 @@ def _finish(run: Run, out: Path, words: tuple[str, ...]) -> None:
         if not ((target := score_folder(out, run.name, course, refined)) / SCORES).exists():
             model = load(out, run.name, refined).to("cuda" if torch.cuda.is_available() else "cpu")
             references = (run.name, course) in WITH_REFERENCES
-            result = evaluator(course, words, references).score(model)
+            scorer = evaluator(course, words, references)
+            if course == "few-drift":
+                camera, data = model.extensions["memory"].camera, scorer.dataset
+                print(fit_camera(camera, data.store, data.splits.train, model.action_space, False, None))
+            result = scorer.score(model)
             result.save(target)
             print(f"{run.name}, {target.name}: {score_line(result)}", flush=True)
 

@@ -4,7 +4,7 @@ extends: doom/memory
 methods:
   memory: false
 train:
-  steps: 400
+  steps: 300
 eval:
   episodes: 128
   distances: [lpips, mse]

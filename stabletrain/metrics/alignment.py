@@ -71,14 +71,12 @@ def _guesses(size: tuple[int, int], wide: bool) -> tuple[Tensor, Tensor, Tensor]
     """Camera turns, each with a step forward or back, (C,3,3); and for every other pixel of the first view, in
     both directions, which pixel of the second a guess pairs it with, and whether that exists, (C,P)."""
     focals, reach = ((0.6, 0.75, 1.0, 1.5), 24) if wide else ((0.85,), 10)
-    guesses = []
-    for f, across, up, zoom in itertools.product(focals, range(-reach, reach + 1), range(-2, 3), (1, 0.88, 1.14)):
-        yaw, pitch = 0.05 * across / f, 0.07 * up / f
-        turn = torch.tensor([[0, 0, yaw * f], [0, 0, pitch * f], [-yaw / f, -pitch / f, 0]]).matrix_exp()
-        guesses.append(torch.diag(torch.tensor([zoom, zoom, 1.0])) @ turn)
-    grid, inside = (part[:, ::2, ::2].flatten(1, 2) for part in _grid(torch.stack(guesses), size))
+    tried = list(itertools.product(focals, range(-reach, reach + 1), range(-2, 3), (1, 0.88, 1.14)))
+    turns = [[[0, 0, 0.05 * x], [0, 0, 0.07 * y], [-0.05 * x / f**2, -0.07 * y / f**2, 0]] for f, x, y, _ in tried]
+    guesses = torch.tensor([[[zoom], [zoom], [1]] for *_, zoom in tried]) * torch.tensor(turns).matrix_exp()
+    grid, inside = (part[:, ::2, ::2].flatten(1, 2) for part in _grid(guesses, size))
     column, row = ((grid.clamp(-1, 0.9999) + 1) / 2 * torch.tensor(size[::-1])).long().unbind(-1)
-    return torch.stack(guesses), row * size[1] + column, inside.float()
+    return guesses, row * size[1] + column, inside.float()
 
 
 def _search(first: Tensor, second: Tensor, wide: bool) -> Tensor:
@@ -117,9 +115,10 @@ def _refine(first: Tensor, second: Tensor, homography: Tensor, steps: int, preci
 @torch.no_grad()
 def align(first: Tensor, second: Tensor, wide: bool = False, precise: bool = False) -> Alignment:
     """Frames are (B,3,H,W) in [-1, 1]. The search covers a third of a frame or, if `wide`, nearly all of it."""
-    sharp, steps = [_grey(frames, WIDTH) for frames in (first, second)], 8 if wide or precise else 5
+    width = min(WIDTH, 2 * first.shape[3])
+    sharp, steps = [_grey(frames, width) for frames in (first, second)], 8 if wide or precise else 5
     x, y = map(_soften, sharp)
-    homography = _refine(_grey(x, WIDTH // 2), _grey(y, WIDTH // 2), _search(x, y, wide), steps)
+    homography = _refine(_grey(x, width // 2), _grey(y, width // 2), _search(x, y, wide), steps)
     homography = _refine(x, y, homography, steps)
     if precise:
         homography = _refine(sharp[0], sharp[1], homography, steps, precise)
