@@ -45,8 +45,8 @@ class ActionSpace(Section):
         for name in [*self.idle, *self.loop, *paired, *(name for group in self.exclusive for name in group)]:
             if name not in self.names:
                 raise ValueError(f"{name} is not among the names. {suggest(name, self.names).rstrip('.')}")
-        if self.kind == "discrete" and len(self.idle) != 1:
-            raise ValueError("a discrete space needs exactly one idle action")
+        if self.kind == "discrete" and len(self.idle) > 1:
+            raise ValueError("a discrete space has at most one idle action")
         return self
 
     @classmethod

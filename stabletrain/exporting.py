@@ -15,7 +15,7 @@ def export(reference: str, format: str, to: Path) -> None:
     if not to.name:
         raise UserError("--to: name a new file or folder, not the working folder.")
     model = load(reference)
-    formats = ["diffusers", model.upstream_format]
+    formats = ["diffusers", *filter(None, [model.upstream_format])]
     if format.lower() not in formats:
         raise UserError(f"--format: this model cannot be exported as {format}. {suggest(format, formats)}")
     kept = {name: method.settings for name, method in attached(model).items() if method.used_at_inference}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import torch
 from accelerate import init_empty_weights
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -14,11 +15,11 @@ from torch import Tensor
 
 from stabletrain.actions import ActionSpace
 from stabletrain.config.resolve import validate
-from stabletrain.config.schema import Config, MethodSettings
+from stabletrain.config.schema import Config, MethodSettings, ModelSettings
 from stabletrain.errors import UserError, summary
 from stabletrain.files import check_format, read_json, replacing
 from stabletrain.hub import locate
-from stabletrain.methods import set_methods
+from stabletrain.methods import reset_method_actions, set_methods
 from stabletrain.models.base import FORMAT, Moments, WorldModel
 from stabletrain.models.registry import BACKBONES, new_model, read_upstream
 from stabletrain.models.weights import assign_weights
@@ -102,6 +103,37 @@ def read_checkpoint(reference: str, with_moments: bool = False) -> Loaded:
     return Loaded(*read_upstream(path, with_moments))
 
 
+def _adapt(model: WorldModel, config: Config, space: ActionSpace | None) -> list[str]:
+    """Give the model the user's actions and frame size, and name the weights that start afresh for them."""
+    settings, fresh = config.model, []
+    for name, key, value in (
+        ("actions", "data.actions", space),
+        ("frame_size", "model.frame_size", settings.frame_size),
+    ):
+        if name in settings.afresh and not value:
+            raise UserError(f"model.afresh names {name}, but {key} is not set. Set it to the new one.")
+    if space and "actions" in settings.afresh:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(config.seed)
+            fresh += model.reset_actions(space) + reset_method_actions(model, config.seed)
+    elif space:
+        if space.size != model.action_space.size:
+            model.require_actions()
+            raise UserError(
+                f"data.actions: {space.name} has {space.size} actions, but the model takes {model.action_space.size}. "
+                "Name the action space that it was trained on, or fine-tune onto this one with model.afresh=actions."
+            )
+        model.action_space = space
+    if settings.frame_size and (lost := model.resize(settings.frame_size)):
+        if "frame_size" not in settings.afresh:
+            raise UserError(
+                f"model.frame_size: {', '.join(lost)} is tied to the checkpoint's own size. To let it start afresh in "
+                "a fine-tune, add frame_size to model.afresh."
+            )
+        fresh += lost
+    return fresh
+
+
 def open_model(config: Config, with_moments: bool = False) -> Loaded:
     """The model that `config.model` names, with the user's frame size, actions, sampler and noise."""
     settings = config.model
@@ -117,17 +149,10 @@ def open_model(config: Config, with_moments: bool = False) -> Loaded:
     else:
         raise UserError("model.checkpoint is not set. Add model.checkpoint=PATH to the command.")
     model = loaded.model
-    if space:
-        if space.size != model.action_space.size:
-            raise UserError(
-                f"data.actions: {space.name} has {space.size} actions, but the model takes "
-                f"{model.action_space.size}. Name the action space that it was trained on."
-            )
-        model.action_space = space
-    if settings.frame_size:
-        model.register_to_config(frame_size=settings.frame_size)
-        model.frame_size_is_assumed = False
+    if fresh := _adapt(model, config, space):
+        loaded.origin += f" These weights start afresh: {', '.join(fresh)}."
     model.configure(settings)
+    model.require_actions()
     say(
         f"Model: {settings.checkpoint or 'new'} ({model.describe()['backbone']}, "
         f"{model.num_parameters() / 1e6:.2f} M parameters, {size_text(model.frame_size)}, "
@@ -136,11 +161,15 @@ def open_model(config: Config, with_moments: bool = False) -> Loaded:
     return loaded
 
 
-def load(reference: str | os.PathLike[str]) -> WorldModel:
-    """Load an agent file, a `state.pt`, a run folder, an export, `hf://owner/repo/path` or `doom-small`.
+def load(reference: str | os.PathLike[str], **settings: Any) -> WorldModel:
+    """Load an agent file, a `state.pt`, a `.ckpt`, a run folder, an export, `hf://owner/repo/path` or `doom-small`.
 
-    The model is on the CPU, in evaluation mode. A mistake raises `UserError`.
+    The model is on the CPU, in evaluation mode. `settings` are `sampler`, `noise` and `action_alignment`, as in the
+    `model` section. A mistake raises `UserError`.
     """
     loaded = read_checkpoint(os.fspath(reference))
+    if others := settings.keys() - {"sampler", "noise", "action_alignment"}:
+        raise UserError(f"load takes sampler, noise and action_alignment, not {', '.join(sorted(others))}.")
+    loaded.model.configure(validate(ModelSettings, settings))
     say(f"{os.fspath(reference)}: {loaded.origin}")
     return loaded.model.eval()

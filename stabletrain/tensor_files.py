@@ -13,6 +13,7 @@ import torch
 from numpy._core import multiarray
 
 from stabletrain.errors import UserError, summary
+from stabletrain.inert_pickle import read_inert
 
 # DIAMOND's run states and dataset indexes hold NumPy values. NumPy 1 and 2 name their module differently.
 _NUMPY: list[Any] = [
@@ -27,11 +28,20 @@ _NUMPY: list[Any] = [
 ]
 
 
-def read_torch_file(path: Path, what: str) -> Any:
-    """The tensors and plain values in `path`, on the CPU. `what` names the expected content, for errors."""
+def _load(path: Path) -> Any:
     try:
         with torch.serialization.safe_globals(_NUMPY), warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if "GLOBAL omegaconf." not in str(error):
+            raise
+    return read_inert(path)
+
+
+def read_torch_file(path: Path, what: str) -> Any:
+    """The tensors and plain values in `path`, on the CPU. `what` names the expected content, for errors."""
+    try:
+        return _load(path)
     except Exception as error:  # damaged input raises nearly any type
         named = re.search(r"GLOBAL (\S+)", str(error))
         if isinstance(error, pickle.UnpicklingError) and named:

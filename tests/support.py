@@ -18,6 +18,7 @@ from stabletrain.models.diamond.checkpoint import new_model
 
 ROOT = Path(__file__).parent.parent
 VECTORS = ROOT / "tests/vectors/diamond"
+FORCING = ROOT / "tests/vectors/diffusion-forcing"
 SIZE = (12, 16)
 CSGO = ActionSpace.named("csgo")
 LEFT, RIGHT, SHOOT = (CSGO.vector([name]) for name in ("mouse_x_-60", "mouse_x_+60", "left_click"))
@@ -112,3 +113,14 @@ def wait_for(condition, process):
     while not condition():
         assert process.poll() is None and time.monotonic() < deadline, finish(process, None)
         time.sleep(0.001)
+
+
+def write_teco(folder, splits=("train", "test"), count=3, length=30):
+    """DMLab's layout. A left turn moves the picture to the right."""
+    for number in range(2 * count):
+        rng = np.random.default_rng(number)
+        wall, actions = rng.integers(256, size=(4, 12, 3), dtype=np.uint8), rng.integers(3, size=length // 3).repeat(3)
+        places = np.cumsum([0, *np.array([1, -1, 0])[actions[:-1]]])
+        video = np.stack([np.roll(wall.repeat(2, 0).repeat(2, 1), x, axis=1)[:, :8] for x in places])
+        (shard := folder / splits[number % 2] / str(number // 2)).mkdir(parents=True)
+        np.savez(shard / "0.npz", video=video, actions=actions)

@@ -1,6 +1,5 @@
 """The tables and pictures of the results page, from the scored runs."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +9,7 @@ from plan import AT_EIGHT, PARTS, SEEDED, table_recipe
 from speed import frame_ratios, training_ratios
 from work import load, run_folder, score_folder
 
+from stabletrain.errors import UserError
 from stabletrain.evaluation.paired import difference
 from stabletrain.evaluation.result import Result
 from stabletrain.files import read_json, write_json
@@ -186,11 +186,15 @@ TABLES = {
 def write(out: Path, page: Path | None) -> None:
     results = Results(out)
     write_comparison(out, [Entry(name, result, {}) for name, result in results.table().items()])
-    tables = {name: markdown_table(make(results), set()) for name, make in TABLES.items()}
+    tables = {}
+    for name, make in TABLES.items():
+        try:
+            tables[name] = markdown_table(make(results), set())
+        except UserError as missing:
+            print(f"The {name} table is left as it was: {missing}")
     (out / "results.md").write_text("\n".join(f"## {name}\n\n{table}" for name, table in tables.items()), "utf-8")
     pair = {"Without memory": "Target control", "With memory": "Target memory"}
     pictures = {
-        "memory.png": strips(results, pair, "turn", [0, 1, 2]),
         "walking.png": strips(results, pair, "strafe", [0, 1]),
         "methods.png": strips(results, {name: name for name in results.methods}, "turn", [3]),
     }
@@ -199,5 +203,6 @@ def write(out: Path, page: Path | None) -> None:
     if page:
         text = page.read_text("utf-8")
         for name, table in tables.items():
-            text = re.sub(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", lambda _, table=table: table, text, flags=re.S)
+            before, marker, rest = text.partition(f"<!-- {name} -->\n")
+            text = before + marker + table + rest[rest.index("<!-- end -->") :]
         page.write_text(text, "utf-8")

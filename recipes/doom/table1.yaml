@@ -1,10 +1,12 @@
 # The paper's Table 1 on Doom, with coherence and memory: each method once, with and without refinement.
 #   stabletrain sweep doom/table1
 extends: doom/memory
+data:
+  record: {clearance: 68}
 methods:
   memory: false
 train:
-  steps: 300
+  steps: 600
 eval:
   episodes: 128
   distances: [lpips, mse]

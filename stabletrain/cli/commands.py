@@ -135,10 +135,10 @@ def compare(
 @app.command()
 def export(
     model: Model,
-    to: Annotated[Path, Option(help="A new folder for diffusers; a new file, such as agent.pt, for diamond.")],
-    format: Annotated[str, Option(help="diffusers or diamond.")] = "diffusers",
+    to: Annotated[Path, Option(help="A new folder for diffusers; a new file, such as agent.pt, for upstream.")],
+    format: Annotated[str, Option(help="diffusers, diamond or diffusion-forcing.")] = "diffusers",
 ) -> None:
-    """Write a model for diffusers or for upstream DIAMOND."""
+    """Write a model for diffusers or for its backbone's own code."""
     from stabletrain import exporting
 
     exporting.export(model, format, to)
@@ -154,9 +154,9 @@ def record(settings: Settings = None) -> None:
     from stabletrain.config.schema import RecordCommand
 
     command = validate(RecordCommand, parse_overrides(settings or []))
-    from stabletrain.data.recorder import record_to
+    from stabletrain.data import recording
 
-    record_to(Path(command.out).expanduser(), command)
+    recording.record(command)
 
 
 @app.command()

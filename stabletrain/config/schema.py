@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from stabletrain.config.fields import (
     Count,
     NonNegative,
+    OneOrMore,
     Positive,
     Scheduled,
     Section,
@@ -24,19 +25,27 @@ from stabletrain.config.scoring import LpipsSettings as LpipsSettings
 
 
 class Architecture(Section):
-    variant: Literal["atari", "csgo"] = "csgo"
-    """Which DIAMOND network to build."""
+    variant: Literal["atari", "csgo", "rnn", "main"] = "csgo"
+    """Which network to build: one of DIAMOND's two, or of Diffusion Forcing's two."""
     context_length: Count = 4
     """Context frames."""
     cond_channels: Count = 128
-    """Width of the conditioning vector."""
+    """Width of the conditioning vector (DIAMOND)."""
     channels: list[Count] = Field(default=[32, 32, 64], min_length=1)
-    """Channels at each U-Net level."""
+    """Channels at each U-Net level (DIAMOND)."""
     depth: Count = 1
-    """Residual blocks at each level."""
+    """Residual blocks at each level (DIAMOND)."""
+    width: Annotated[int, Field(ge=8, multiple_of=8)] = 48
+    """Channels at the first level (Diffusion Forcing)."""
+    frame_stack: Count = 1
+    """Frames drawn at a time (Diffusion Forcing)."""
 
     @model_validator(mode="after")
     def _divisible(self) -> Self:
+        if self.variant in ("rnn", "main"):
+            if self.context_length % self.frame_stack:
+                raise ValueError("context_length must be a multiple of frame_stack")
+            return self
         if self.cond_channels % (2 * self.context_length):
             raise ValueError("cond_channels must be a multiple of twice context_length")
         if any(width % 8 for width in self.channels):
@@ -73,11 +82,15 @@ class NoiseOverrides(Section):
 
 class ModelSettings(Section):
     checkpoint: Text | None = None
-    """An agent file, `state.pt`, run folder, export, `hf://owner/repo/path`, or `doom-small`."""
+    """An agent file, `state.pt`, `.ckpt`, run folder, export, `hf://owner/repo/path`, or `doom-small`."""
     new: Annotated[Architecture | None, Switch] = None
     """Start from random weights, in place of a checkpoint."""
     frame_size: Size | None = None
     """[height, width]. Unset: the checkpoint's configuration, or else its variant's preset."""
+    afresh: Annotated[list[Literal["actions", "frame_size"]], OneOrMore] = Field(default=[])
+    """Fine-tune onto `data.actions` or `model.frame_size`. The weights tied to the old ones start afresh."""
+    action_alignment: Literal["into", "out_of"] | None = None
+    """Whether a Diffusion Forcing frame gets the action that leads into it, or the next. New actions: `into`."""
     sampler: SamplerOverrides = SamplerOverrides()
     """Unset values are the checkpoint's."""
     noise: NoiseOverrides = NoiseOverrides()
@@ -97,11 +110,15 @@ class Recording(Section):
     """Fixes the starts and the player's choices. The bundled model was trained on seed 0."""
     hold_out: Annotated[int, Field(ge=2)] = 5
     """One episode in this many is held out."""
+    clearance: Annotated[int, Field(ge=0, le=200)] = 68
+    """Map units that the player's walks leave to the wall ahead. At 16 the player touches it."""
 
 
 class RecordCommand(Recording):
     out: Text = "data/doom"
-    """The episode store to write."""
+    """The folder to write."""
+    format: Literal["store", "teco"] = "store"
+    """An episode store, or the layout and three actions of TECO's DMLab."""
 
 
 class DataSettings(Section):
@@ -150,12 +167,18 @@ class TrainSettings(Section):
     """`auto` takes CUDA where there is one."""
     precision: Literal["float32", "bf16-mixed", "fp16-mixed"] = "float32"
     """Training arithmetic. float32 uses TF32 products on a GPU, as upstream does."""
+    compile: bool = False
+    """Compile the network for training. It pays on a GPU, after a few minutes at the start."""
+    checkpoint_activations: bool = False
+    """Compute each network call again in the backward pass, so that only one call's activations are held."""
     optimizer: Literal["adamw", "muon", "soap"] = "adamw"
     """`muon` updates the U-Net's kernels with Muon and the rest with AdamW. `soap` suits small models."""
     continue_moments: bool = False
     """Start from the AdamW moments in the checkpoint's `state.pt`."""
     lr: Positive = 1e-4
     """Learning rate."""
+    beta2: Annotated[float, Field(gt=0, lt=1)] = 0.999
+    """AdamW's decay of squared gradients."""
     weight_decay: NonNegative = 0.01
     """Decay of linear and convolution weights."""
     warmup_steps: Whole = 100
@@ -169,7 +192,7 @@ class TrainSettings(Section):
     targets: Count = 1
     """Frames predicted per window."""
     contexts: Literal["real", "unroll", "pool"] = "unroll"
-    """Real frames only; own outputs within a window, as upstream; or own outputs from a pool of streams."""
+    """Real frames only; own outputs within a window, as DIAMOND trains; or own outputs from a pool of streams."""
     pool: Pool = Pool()
     """Used when `train.contexts` is `pool`."""
     padding: Literal["zeros", "repeat"] = "zeros"

@@ -91,6 +91,12 @@ class EvalSettings(Section):
     """Fixes the starts and the sampler's noise. It is apart from `seed`, so that repeated runs compare."""
     batch_size: Count = 16
     """Loops generated at a time."""
+    precision: Literal["float32", "bf16"] = "float32"
+    """The network's arithmetic in rollouts. The sampler and the metrics stay in float32."""
+    graphs: bool = True
+    """On a GPU, replay the network as a CUDA graph. It changes no result."""
+    validation_episodes: Count | None = None
+    """Loops behind each point of the curve in training. Unset: `eval.episodes`."""
     lpips: LpipsSettings = LpipsSettings()
     dino: DinoSettings = DinoSettings()
     met3r: Met3rSettings = Met3rSettings()

@@ -37,7 +37,7 @@ class SweepSettings(Section):
     """Keys, each with a list of values."""
     base: bool = False
     """Also score the checkpoint as it is, with each way of sampling."""
-    paper: Literal["csgo"] | None = None
+    paper: Literal["csgo", "dmlab"] | None = None
     """Which of the paper's values to show beside the table."""
 
 

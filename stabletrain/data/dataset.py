@@ -8,7 +8,7 @@ import numpy as np
 
 from stabletrain.actions import ActionSpace
 from stabletrain.config.schema import DataSettings, Recording
-from stabletrain.data import csgo_hdf5, diamond_episodes, spawn
+from stabletrain.data import csgo_hdf5, diamond_episodes, spawn, teco
 from stabletrain.data.recorder import cached_recording
 from stabletrain.data.splits import NO_SPLIT, Splits, split
 from stabletrain.data.store import HEADER, EpisodeStore, Source, cached_store
@@ -19,7 +19,12 @@ from stabletrain.pixels import size_text
 from stabletrain.terminal import say
 
 # Tried in this order. A new format is one file with a `find`, and one entry here.
-READERS: list[Callable[[Path, Sequence[int]], Source | None]] = [diamond_episodes.find, csgo_hdf5.find, spawn.find]
+READERS: list[Callable[[Path, Sequence[int]], Source | None]] = [
+    diamond_episodes.find,
+    csgo_hdf5.find,
+    spawn.find,
+    teco.find,
+]
 
 
 @dataclass
@@ -63,7 +68,7 @@ def find_data(settings: DataSettings, frame_size: Sequence[int]) -> EpisodeStore
     state = "is empty" if path.is_dir() and not any(path.iterdir()) else "holds no episodes"
     raise UserError(
         f"data.path: {settings.path} {state}. Give DIAMOND's episode folders, CS:GO HDF5 files or their "
-        "uncompressed tars, spawn folders, or a store from `stabletrain record`."
+        "uncompressed tars, spawn folders, TECO's episodes, or a store from `stabletrain record`."
     )
 
 

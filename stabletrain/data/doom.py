@@ -13,6 +13,7 @@ from stabletrain.pixels import shrink
 
 TICS = 3  # per step; the turn is applied on the first
 MOUSE_PER_DEGREE = 10
+SLIDE_TICS = 40
 
 
 class Doom:
@@ -74,7 +75,24 @@ class Doom:
         self._game.set_action([*keys, float(action @ self._turns)])
         self._game.advance_action(1, False)
         self._game.set_action([*keys, 0])
-        self._game.advance_action(TICS - 1, look)
+        return self._advance(TICS - 1, look)
+
+    def turn(self, degrees: float) -> bool:
+        """To the left, with no walking."""
+        self._game.set_action([0, 0, 0, 0, -degrees])
+        self._game.advance_action(1, False)
+        self._game.set_action([0] * 5)
+        return self._advance(TICS - 1)
+
+    def stride(self, tics: int = TICS) -> bool:
+        """Push forward for so long, and slide to a stop."""
+        self._game.set_action([1, 0, 0, 0, 0])
+        self._game.advance_action(tics, False)
+        self._game.set_action([0] * 5)
+        return self._advance(SLIDE_TICS)
+
+    def _advance(self, tics: int, look: bool = True) -> bool:
+        self._game.advance_action(tics, look)
         if self._game.is_episode_finished():
             return False
         if look:

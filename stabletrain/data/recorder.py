@@ -19,7 +19,6 @@ PLAYER_VERSION = 1  # raise it when a seed gives other episodes, so that cached 
 BEARINGS = {"w": 0, "a": 90, "s": 180, "d": -90}
 MOVES = {"turn": 0.1, "rest": 0.04, "w": 0.28, "s": 0.16, "a": 0.21, "d": 0.21}
 MOUSE = {60: 0.64, 30: 0.24, 100: 0.04, 20: 0.04, 10: 0.04}
-CLEARANCE = 68  # map units that a walk leaves between the player and the wall ahead
 SLIDE = 3  # once a key is released, the player slides for this many times the last step
 
 
@@ -27,7 +26,7 @@ def _pick(rng: np.random.Generator, odds: dict) -> str:
     return str(rng.choice(list(odds), p=list(odds.values())))
 
 
-def _play(doom: Doom, rng: np.random.Generator) -> Iterator[list[str]]:
+def _play(doom: Doom, rng: np.random.Generator, clearance: int) -> Iterator[list[str]]:
     """Endless actions, by name. Each is held for several steps, and walks stop short of walls."""
     while True:
         move = _pick(rng, MOVES)
@@ -39,7 +38,7 @@ def _play(doom: Doom, rng: np.random.Generator) -> Iterator[list[str]]:
         else:
             names = [move, turn] if rng.random() < 0.2 else [move]
             for _ in range(rng.integers(3, 17)):
-                if doom.room(BEARINGS[move]) < CLEARANCE + SLIDE * doom.speed:
+                if doom.room(BEARINGS[move]) < clearance + SLIDE * doom.speed:
                     break
                 yield names
 
@@ -54,7 +53,7 @@ def record_episode(doom: Doom, settings: Recording, number: int) -> Episode:
     while True:  # a player who stumbles on the map's goal ends the episode early, and starts again
         doom.reset(int(rng.integers(2**31)))
         frames, poses, actions = [doom.frame], [doom.pose], []
-        for names in _play(doom, rng):
+        for names in _play(doom, rng, settings.clearance):
             actions.append(doom.space.vector(names))
             if not doom.step(actions[-1]):
                 break
@@ -79,6 +78,8 @@ def recording(settings: Recording) -> Iterator[Source]:
 
         readers = {str(number): partial(read, number) for number in range(settings.episodes)}
         details = settings.model_dump(include=set(Recording.model_fields))
+        if settings.clearance == Recording().clearance:  # stores from before this setting keep their identity
+            del details["clearance"]
         yield Source("doom", [PLAYER_VERSION, details], readers, details)
 
 

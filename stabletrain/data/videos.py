@@ -1,14 +1,15 @@
 """Reading clips from video files, folders of pictures and NumPy arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from stabletrain.data.naming import natural, visible_files
 from stabletrain.errors import UserError, summary
-from stabletrain.pixels import size_text
+from stabletrain.pixels import is_enlargement, shrink, size_text
 
 VIDEOS = {".mp4", ".avi", ".mov", ".mkv", ".webm", ".gif", ".npy"}
 PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".webp"}
@@ -80,3 +81,9 @@ def read_frames(path: Path) -> Iterator[np.ndarray]:
         raise
     except Exception as error:  # each decoder raises its own types
         raise UserError(f"{path} cannot be read: {summary(error)}. Write it again, or move it away.") from error
+
+
+def fitted(frames: Iterable[np.ndarray], size: Sequence[int]) -> np.ndarray:
+    """(T,3,H,W), shrunk to `size` if they are a whole multiple of it."""
+    each = (torch.tensor(frame) for frame in frames)
+    return np.array([(shrink(f, size) if is_enlargement(f.shape[1:], size) else f).numpy() for f in each], np.uint8)

@@ -28,6 +28,7 @@ from stabletrain.evaluation.scoring import Scoring
 from stabletrain.metrics.distance import Distance, evaluating
 from stabletrain.metrics.fvd import I3d
 from stabletrain.models.base import WorldModel
+from stabletrain.models.runner import Runner
 from stabletrain.pixels import size_text
 from stabletrain.tensor_files import tensors_sha256
 
@@ -47,6 +48,10 @@ class Evaluator:
         references: bool | None = None,
     ) -> None:
         """Reference rows cost about as much as scoring a small model. By default, validation goes without."""
+        if split == "validation" and settings.validation_episodes:
+            settings = settings.model_copy(update={"episodes": settings.validation_episodes})
+        if isinstance(model, ForeignModel) and settings.precision != "float32":
+            raise UserError("eval.precision applies to stabletrain's own backbones. Leave it out.")
         self.dataset, self.split, self.settings, self.distances = dataset, split, settings, distances
         self.space, store = model.action_space, dataset.store
         episodes = getattr(dataset.splits, split)
@@ -127,7 +132,8 @@ class Evaluator:
             return (self._generate(model, batch, length) for batch in self._batches([self.starts[n] for n in numbers]))
 
         ranks, device, self._seconds = ranks or Ranks(), model.device, 0.0
-        with evaluating(model.module if isinstance(model, ForeignModel) else model):
+        module, runner = (model.module, Runner()) if isinstance(model, ForeignModel) else (model, model.runner)
+        with evaluating(module), runner.sampling(self.settings.precision == "bf16", self.settings.graphs):
             tally = self.scoring.run(f"Scoring {self.split} loops", trials, device, ranks, stop)
         if tally and self._references is None:
             self._references = reference_rows(self.scoring, self._blank, self._first_frame, device, ranks, stop)
@@ -142,6 +148,7 @@ class Evaluator:
             "seconds_per_frame": sum(ranks.gather(self._seconds)) / frames,
             "device": device.type,
             "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+            "precision": self.settings.precision,
             "matmul_precision": torch.get_float32_matmul_precision(),
             "ranks": ranks.size,
         }

@@ -37,6 +37,8 @@ def prepare(model: Any, config: Config, distances: Distances | None, split: str)
     space = ActionSpace.named(config.data.actions) if config.data.actions else getattr(model, "action_space", None)
     if not isinstance(space, ActionSpace):
         raise UserError("Name the model's action space, as in actions='csgo', or give a YAML file of your own.")
+    if isinstance(model, WorldModel):
+        model.require_actions()
     Route(space, config.eval)
     loaded = load_distances(config.eval, distances)
     size = getattr(model, "frame_size", None)

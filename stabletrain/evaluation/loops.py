@@ -63,6 +63,8 @@ class Route:
         self._out = self._listed("out", out) if isinstance(out, list) else None
         self._back = self._listed("back", back) if isinstance(back, list) else None
         self._half = self._listed("half_step", [half]) if half else None
+        if settings.loop.rest and space.kind == "discrete" and not space.idle:
+            raise UserError(f"eval.loop.rest: {space.name} has no idle action to rest with. Set it to 0.")
         if out == "recorded" and not space.opposites:
             raise NoLoop(f"No loop can be formed: {space.name} has no opposite actions. Set data.actions.")
         if self._out is not None and back == "inverse" and not (able := space.invertible(self._out)).all():

@@ -46,6 +46,8 @@ def evaluation_config(reference: str, overrides: dict[str, Any]) -> Config:
             f"{', '.join(unused)}: `evaluate` does not train. Leave it out; for several devices, use "
             "`accelerate launch -m stabletrain evaluate`."
         )
+    if config.model.afresh:
+        raise UserError("model.afresh leaves weights untrained, so it is for `stabletrain train`. Leave it out.")
     if "seed" in overrides and "eval.seed" not in flatten(overrides):  # the only seed that matters here
         config.eval.seed = config.seed
     config = with_absolute_paths(config)

@@ -36,3 +36,13 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
         elif name in before and kind.changes_network:
             model.extensions[name] = before[name]
     model.register_to_config(methods={name: m.settings.model_dump() for name, m in attached(model).items()})
+
+
+def reset_method_actions(model: WorldModel, seed: int) -> list[str]:
+    """After the model's actions have changed. Names the methods' weights that start afresh."""
+    fresh = []
+    for name, old in attached(model).items():
+        new = model.extensions[name] = METHODS[name](model, old.settings, seed)
+        new.load_state_dict({k: v for k, v in old.state_dict().items() if k not in old.by_action}, strict=False)
+        fresh += [f"extensions.{name}.{key}" for key in old.by_action]
+    return fresh

@@ -18,6 +18,8 @@ class Method(Extension):
     used_at_inference: ClassVar[bool] = False
     changes_network: ClassVar[bool] = False
     """If so, it stays with a checkpoint whether or not a recipe names it."""
+    by_action: ClassVar[tuple[str, ...]] = ()
+    """Its weights that have a row for each action."""
 
     def __init__(self, model: WorldModel, settings: Any, seed: int) -> None:
         super().__init__()

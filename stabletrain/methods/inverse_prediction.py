@@ -13,6 +13,8 @@ from stabletrain.randomness import Noise
 
 
 class InversePrediction(Method):
+    by_action = ("table",)
+
     def __init__(self, model: WorldModel, settings: InversePredictionSettings, seed: int) -> None:
         super().__init__(model, settings, seed)
         ordinary = model.action_table.detach()

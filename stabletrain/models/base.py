@@ -12,11 +12,12 @@ from diffusers import ConfigMixin, ModelMixin
 from torch import Tensor, nn
 
 from stabletrain.actions import ActionSpace
-from stabletrain.config.schema import ModelSettings
+from stabletrain.config.schema import ModelSettings, TrainSettings
 from stabletrain.errors import UserError
 from stabletrain.models.extension import Extension as Extension
 from stabletrain.models.extension import Follower, Past
-from stabletrain.pixels import is_enlargement, shrink, size_text, to_float
+from stabletrain.models.runner import Runner
+from stabletrain.pixels import is_enlargement, shrink, size_text, to_float, to_uint8
 from stabletrain.randomness import Noise
 
 FORMAT = 1  # of a saved model's config.json
@@ -46,11 +47,18 @@ class Prediction:
     """What a backbone makes of the k targets of each window."""
 
     errors: Tensor
-    """(B, k): the backbone's own loss."""
+    """(B, ·): the backbone's own loss is their mean."""
     estimates: Tensor
     """(B, k, 3, H, W): the denoised targets, with gradients."""
     frames: Tensor
     """The same as the sampler would emit them, without gradients."""
+
+
+def checked_frames(frames: Tensor) -> Tensor:
+    """As uint8, in which a NaN would pass for black."""
+    if not frames.isfinite().all():
+        raise UserError("The model produced NaN pixels, so its weights are unusable. Use other weights.")
+    return to_uint8(frames)
 
 
 class World(ABC):
@@ -63,16 +71,21 @@ class World(ABC):
     def step(self, action: Any) -> Tensor:
         """Take one action per row, as ids (B,) or vectors (B, A). Gives the next frames: (B,3,H,W) uint8."""
 
+    def run(self, actions: Tensor) -> Tensor:
+        """The frames (B,k,3,H,W) for k action vectors (B,k,A) that are known in advance."""
+        return torch.stack([self.step(action) for action in actions.unbind(1)], dim=1)
+
 
 class WorldModel(ModelMixin, ConfigMixin):
     """A diffusion world model. Its config holds `frame_size`, `action_space`, `methods` and `format`."""
 
-    upstream_format: ClassVar[str]
+    upstream_format: ClassVar[str | None] = None
     """What `stabletrain export --format` calls the backbone's own files."""
 
     def __init__(self) -> None:
         super().__init__()
         self.extensions = nn.ModuleDict()
+        self.runner = Runner()  # a backbone calls its network through this
         self.other_parts: dict[str, Tensor] = {}  # the checkpoint's other networks, kept for the export
         self.frame_size_is_assumed = False  # it comes from a preset, and no file confirms it
 
@@ -116,11 +129,36 @@ class WorldModel(ModelMixin, ConfigMixin):
 
     def configure(self, settings: ModelSettings) -> None:
         """Lay the user's sampler and noise settings over the checkpoint's."""
-        raise NotImplementedError
+
+    def require_actions(self) -> None:
+        """Refuse a model that cannot be steered as it is."""
+
+    def check_training(self, train: TrainSettings) -> None:
+        """Refuse settings that this backbone cannot train with."""
+
+    def reset_actions(self, space: ActionSpace) -> list[str]:
+        """Take another action space, and name the weights that start afresh. They draw on torch's generator."""
+        raise UserError("model.afresh: this backbone cannot change its actions.")
+
+    def resize(self, size: Sequence[int]) -> list[str]:
+        """Take another frame size, and name the weights that start afresh."""
+        self.register_to_config(frame_size=list(size))
+        self.frame_size_is_assumed = False
+        return []
+
+    def frames_needed(self, count: int) -> int:
+        """How many frames a rollout begins from, where `count` real ones are given."""
+        return self.context_length
+
+    def hooked_actions(self, embedded: Tensor, windows: Windows) -> Tensor:
+        for extension in self.hooks():
+            embedded = extension.embed_actions(embedded, windows.actions, windows.inverse)
+        return embedded
 
     def describe(self) -> dict[str, Any]:
         """What decides this model's frames, beside its weights."""
-        return {"context_length": self.context_length, "methods": dict(self.config["methods"])}
+        own = {"context_length": self.context_length, "methods": dict(self.config["methods"])}
+        return {"backbone": type(self).__name__, **own}
 
     def extend_context(self, length: int) -> None:
         """See `length` frames from now on, with the output unchanged until the model is trained."""
@@ -143,7 +181,7 @@ class WorldModel(ModelMixin, ConfigMixin):
         raise NotImplementedError
 
     def _start(self, frames: Tensor, actions: Tensor, noise: Noise) -> World:
-        """Begin from `context_length` frames in [-1, 1] and the action vectors between them."""
+        """Begin from `frames_needed` frames in [-1, 1] and the action vectors between them."""
         raise NotImplementedError
 
     def noise(self, seed: Seed, rows: int, purpose: str) -> Noise:
@@ -156,6 +194,13 @@ class WorldModel(ModelMixin, ConfigMixin):
     def encode_actions(self, actions: Any, leading: int) -> Tensor:
         array = actions.cpu().numpy() if isinstance(actions, Tensor) else np.asarray(actions)
         return torch.from_numpy(self.action_space.encode(array, leading)).to(self.device)
+
+    def step_actions(self, action: Any, rows: int) -> Tensor:
+        """What `World.step` was given, as vectors."""
+        vectors = self.encode_actions(action, leading=1)
+        if len(vectors) != rows:
+            raise UserError(f"Got {len(vectors)} actions for {rows} rows. Give one per row.")
+        return vectors
 
     def _fit_frames(self, given: Array) -> Tensor:
         frames = given if isinstance(given, Tensor) else torch.tensor(given)
@@ -184,7 +229,7 @@ class WorldModel(ModelMixin, ConfigMixin):
                 f"{rows} rows of {count} frames need {rows}×{count - 1} actions between them, "
                 f"not {size_text(vectors.shape[:2])}."
             )
-        index = torch.arange(count - self.context_length, count)
+        index = torch.arange(count - self.frames_needed(count), count)
         idle = torch.from_numpy(self.action_space.vector()).to(vectors).expand(rows, 1, -1)
         context = to_float(real[:, index.clamp(min=0)].to(self.device))
         between = torch.cat([idle, vectors], dim=1)[:, index[1:].clamp(min=0)]
@@ -212,5 +257,4 @@ class WorldModel(ModelMixin, ConfigMixin):
         real, vectors = self._fit_frames(frames), self.encode_actions(actions, leading=2)
         past = real.shape[1] - 1
         world = self.start(real, vectors[:, :past], seed, poses)
-        new = [world.step(action).to(real.device) for action in vectors[:, past:].unbind(1)]
-        return torch.stack(new, dim=1) if new else real[:, :0]
+        return world.run(vectors[:, past:]).to(real.device) if vectors.shape[1] > past else real[:, :0]

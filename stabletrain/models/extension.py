@@ -37,7 +37,8 @@ class Guidance:
 
 
 class Follower(ABC):
-    """A method's state in one batch of rollouts or training windows. Its two calls alternate."""
+    """A method's state in one batch of rollouts or training windows. Each frame is guided, then seen; several
+    may be guided before the first of them is seen."""
 
     @abstractmethod
     def guide(self, action: Tensor) -> Guidance:
@@ -46,6 +47,10 @@ class Follower(ABC):
     @abstractmethod
     def see(self, frame: Tensor, generated: bool) -> None:
         """That frame, as it will be context from now on."""
+
+    def retract(self) -> None:
+        """Forget the frames that were guided and not yet seen, since they will be drawn for other actions."""
+        raise NotImplementedError
 
 
 class Extension(nn.Module):

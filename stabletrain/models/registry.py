@@ -1,36 +1,43 @@
 """The backbones, and how to recognise their own files. A new backbone is one more entry."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
+from stabletrain.actions import ActionSpace
+from stabletrain.config.schema import Architecture
 from stabletrain.errors import UserError
 from stabletrain.models.base import Moments, WorldModel
 from stabletrain.models.diamond import checkpoint as diamond
 from stabletrain.models.diamond.model import DiamondModel
+from stabletrain.models.diffusion_forcing import checkpoint as forcing
 from stabletrain.tensor_files import read_torch_file
 
 
 @dataclass(frozen=True)
 class Backbone:
+    """All but `model` is for a backbone with a file format of its own."""
+
     model: type[WorldModel]
-    file_in_run: Callable[[Path], Path | None]
+    file_in_run: Callable[[Path], Path | None] = lambda folder: None
     """The weights in one of its own run folders."""
-    recognise: Callable[[Any], Mapping[str, Tensor] | None]
-    """Its tensors in a loaded file."""
-    build: Callable[[Mapping[str, Tensor], Path], tuple[WorldModel, str]]
-    """A model from those, and a sentence on where its other settings came from."""
-    moments: Callable[[Any, Path], Moments]
+    recognise: Callable[[Any], Any] = lambda content: None
+    """Its part of a loaded file, or None."""
+    build: Callable[[Any, Path], tuple[WorldModel, str]] | None = None
+    """A model from that, and a sentence on where its other settings came from."""
+    moments: Callable[[Any, Path], Moments] | None = None
     """AdamW's state in a loaded file, by parameter name."""
 
 
 BACKBONES = [
-    Backbone(DiamondModel, diamond.file_in_run, diamond.agent_tensors, diamond.from_agent, diamond.adamw_moments)
+    Backbone(DiamondModel, diamond.file_in_run, diamond.agent_tensors, diamond.from_agent, diamond.adamw_moments),
+    *(Backbone(m, forcing.file_in_run, forcing.recognise, forcing.from_checkpoint) for m in forcing.MODELS.values()),
 ]
-new_model = diamond.new_model
+
+
+def new_model(architecture: Architecture, space: ActionSpace | None, seed: int) -> WorldModel:
+    return (forcing if architecture.variant in forcing.MODELS else diamond).new_model(architecture, space, seed)
 
 
 def read_upstream(path: Path, with_moments: bool) -> tuple[WorldModel, str, Moments]:
@@ -45,9 +52,13 @@ def read_upstream(path: Path, with_moments: bool) -> tuple[WorldModel, str, Mome
         path = files[0]
     content = read_torch_file(path, "a checkpoint")
     for backbone in BACKBONES:
-        if tensors := backbone.recognise(content):
-            return *backbone.build(tensors, path), backbone.moments(content, path) if with_moments else {}
+        if backbone.build and (found := backbone.recognise(content)):
+            if with_moments and not backbone.moments:
+                raise UserError(f"train.continue_moments: the moments of {path} cannot be taken over. Unset it.")
+            return *backbone.build(found, path), backbone.moments(
+                content, path
+            ) if with_moments and backbone.moments else {}
     raise UserError(
-        f"{path} is not a DIAMOND checkpoint: it has no denoiser.inner_model tensors. Name an agent file or a "
-        "state.pt; for a stabletrain run, name its folder."
+        f"{path} is not a DIAMOND checkpoint, nor one of Diffusion Forcing. Name an agent file, a state.pt or a "
+        ".ckpt; for a stabletrain run, name its folder."
     )

@@ -1,11 +1,14 @@
-"""Strict loading of weights into a model that was built without allocating any."""
+"""Weights in and out: strict loading, and the files of an export."""
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from stabletrain.errors import UserError
+from stabletrain.files import replacing, require_free, write_text
 
 
 def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], origin: Path) -> None:
@@ -20,3 +23,15 @@ def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], origin: Path
     if found := [f"{len(keys)} {fault} (such as {keys[0]})" for fault, keys in faults.items() if keys]:
         raise UserError(f"{origin} has unusable tensors: {'; '.join(found)}. Use an undamaged checkpoint.")
     model.load_state_dict({key: tensor.float().contiguous() for key, tensor in tensors.items()}, assign=True)
+
+
+def write_upstream_pair(path: Path, content: Any, settings: str) -> list[Path]:
+    """A checkpoint, and beside it the YAML of its settings."""
+    beside = path.with_suffix(".yaml")
+    if beside == path or path.is_dir():
+        raise UserError(f"--to: {path} cannot be a checkpoint file. Name a file, such as agent.pt or model.ckpt.")
+    require_free(beside, "--to")
+    with replacing(path) as partial, partial.open("wb") as file:
+        torch.save(content, file)
+    write_text(beside, settings)
+    return [path, beside]

@@ -40,6 +40,7 @@ class FineTuner(LightningModule):
         super().__init__()
         self.model = model.to(memory_format=torch.channels_last).train()
         self.average = copy.deepcopy(model).requires_grad_(False) if train.ema else None
+        model.runner.compile, model.runner.recompute = train.compile, train.checkpoint_activations
         self.clips, self.settings, self.seed, self.moments = clips, train, seed, moments or {}
         self.pool = None
         if train.contexts == "pool":

@@ -25,11 +25,11 @@ def build_optimizer(model: WorldModel, train: TrainSettings, moments: Moments) -
         return Muon([*groups, {"params": muon, "muon": True}], lr=train.lr, weight_decay=train.weight_decay)
     if train.optimizer == "soap":
         return Soap(groups, lr=train.lr, weight_decay=train.weight_decay)
-    optimizer = torch.optim.AdamW(groups, lr=train.lr, weight_decay=train.weight_decay)
+    optimizer = torch.optim.AdamW(groups, train.lr, (0.9, train.beta2), weight_decay=train.weight_decay, fused=True)
     for name, state in moments.items():
         weight = model.get_parameter(name)
         optimizer.state[weight] = {
-            "step": torch.as_tensor(state["step"], dtype=torch.float32).clone(),
+            "step": torch.as_tensor(state["step"], dtype=torch.float32, device=weight.device).clone(),
             **{key: torch.empty_like(weight).copy_(state[key]) for key in ("exp_avg", "exp_avg_sq")},
         }
     return optimizer

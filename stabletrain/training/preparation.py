@@ -127,6 +127,7 @@ def prepare(config: Config, out: Path) -> Prepared:
         launch = Launch.detect(config.train)
     with problems.noted():
         opened = _open(config, earlier)
+        opened.model.check_training(config.train)
         scored = scored and _has_loop(config, opened)
     with problems.noted():
         found = find_data(config.data, opened.model.frame_size if opened else (1, 1))

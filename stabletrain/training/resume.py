@@ -14,8 +14,9 @@ _FREE = (
     "out",
     "wandb",
     *(f"train.{key}" for key in ("devices", "accelerator", "max_device_batch", "workers")),
-    *(f"train.{key}" for key in ("save_every", "keep", "log_every")),
+    *(f"train.{key}" for key in ("save_every", "keep", "log_every", "compile", "checkpoint_activations")),
     "eval.batch_size",
+    "eval.graphs",
     "eval.loop.name",
     "eval.fvd.weights",  # only one file is ever accepted
 )

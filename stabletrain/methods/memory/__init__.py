@@ -45,6 +45,7 @@ class Memory(Method):
     used_at_inference = True
     changes_network = True
     follows = True
+    by_action = ("camera.steps",)
 
     def __init__(self, model: WorldModel, settings: MemorySettings, seed: int) -> None:
         super().__init__(model, settings, seed)
@@ -74,7 +75,7 @@ class Memory(Method):
         prior = self.from_planes(planes)
 
         def amend(estimate: Tensor, features: Tensor) -> Tensor:
-            outputs = GAIN * (self.from_features(features.movedim(1, -1)) + prior).float()
+            outputs = GAIN * (self.from_features(features.movedim(1, -1).to(prior.dtype)) + prior).float()
             outputs = outputs.movedim(-1, 1).contiguous()[:, :, None]
             pictures, known = recall.pictures(outputs[:, LAYERS:].clamp(-4, 3).exp() * self.settings.warp)
             gates = outputs[:, :LAYERS].tanh() * (known & self.settings.gate)

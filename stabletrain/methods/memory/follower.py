@@ -43,6 +43,7 @@ class Remembering(Follower):
             poses = past.poses
         self.pose, self.coming = poses[:, count - 1], list(poses[:, count:].unbind(1))
         self.velocity = (self.pose - poses[:, max(0, count - 2)])[:, :3]
+        self.guided: list[tuple[Tensor, Tensor]] = []  # the pose and velocity of each frame that is not yet seen
         self.active = past.present.any(dim=1, keepdim=True)
         size = min(size, poses.shape[1]) if self.coming else size
         self.bank = Bank(camera, rows, size, tuple(past.frames.shape[3:]), past.frames.device)
@@ -50,11 +51,14 @@ class Remembering(Follower):
 
     def guide(self, action: Tensor) -> Guidance:
         with torch.autocast(action.device.type, enabled=False):
-            if self.coming:
-                self.pose = self.coming.pop(0)
-            else:
-                self.pose, self.velocity = self.camera.advance(self.pose, self.velocity, action)
-            return self.guidance(self.bank.recall(self.pose))
+            pose, velocity = self.guided[-1] if self.guided else (self.pose, self.velocity)
+            moved = (self.coming.pop(0), velocity) if self.coming else self.camera.advance(pose, velocity, action)
+            self.guided.append(moved)
+            return self.guidance(self.bank.recall(moved[0]))
+
+    def retract(self) -> None:
+        self.guided.clear()
 
     def see(self, frame: Tensor, generated: bool) -> None:
+        self.pose, self.velocity = self.guided.pop(0)
         self.bank.add(frame[:, None], self.pose[:, None], self.active, torch.full_like(self.active, generated))

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from stabletrain.models.diamond.network import Network
 from stabletrain.models.extension import Guidance
+from stabletrain.models.runner import Runner
 from stabletrain.randomness import Noise
 
 
@@ -35,10 +36,10 @@ def _column(values: Tensor) -> Tensor:
 class Denoiser(nn.Module):
     """`diffusion` holds sigma_data, sigma_offset, noise_context and ln σ's loc, scale and limits."""
 
-    def __init__(self, network: dict[str, Any], diffusion: dict[str, Any]) -> None:
+    def __init__(self, network: dict[str, Any], diffusion: dict[str, Any], runner: Runner | None = None) -> None:
         super().__init__()
         self.inner_model = Network(**network)
-        self.diffusion = diffusion
+        self.diffusion, self.runner = diffusion, runner or Runner()
 
     def _coefficients(self, sigma: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """c_in, c_skip and c_out, shaped to scale images, and c_noise."""
@@ -53,8 +54,8 @@ class Denoiser(nn.Module):
         c_context = torch.zeros_like(sigma) if given.sigma_context is None else given.sigma_context.log() / 4
         context = given.context / self.diffusion["sigma_data"]
         inputs = [guidance.inputs for guidance in given.guidance]
-        features = self.inner_model.features(c_in * x, c_noise, context, c_context, given.actions, inputs)
-        output = self.inner_model.conv_out(features).float()
+        arguments = (c_in * x, c_noise, context, c_context, given.actions, *inputs)
+        output, features = self.runner(self.inner_model.output_and_features, *arguments)
         for guidance in given.guidance:
             estimate = c_skip * x + c_out * output
             output = output + (guidance.amend(estimate, features) - estimate) / c_out

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.errors import UserError
-from stabletrain.files import replacing, require_free, write_text
 from stabletrain.models.diamond import run_config as keys
+from stabletrain.models.weights import write_upstream_pair
 
 
 def _renamed(values: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
@@ -71,11 +70,5 @@ def write_agent(path: Path, config: dict[str, Any], tensors: Mapping[str, Tensor
             "Upstream DIAMOND cannot load this model: memory (methods.memory) adds weights and a bank of frames, "
             "which its network and sampler have no place for. Use --format diffusers."
         )
-    settings = path.with_suffix(".yaml")
-    if settings == path or path.is_dir():
-        raise UserError(f"--to: {path} cannot be an agent file. Name a file, such as agent.pt.")
-    require_free(settings, "--to")
-    with replacing(path) as partial, partial.open("wb") as file:
-        torch.save({key: tensor.cpu().contiguous() for key, tensor in tensors.items()}, file)
-    write_text(settings, dump_yaml(upstream_config(config)))
-    return [path, settings]
+    content = {key: tensor.cpu().contiguous() for key, tensor in tensors.items()}
+    return write_upstream_pair(path, content, dump_yaml(upstream_config(config)))

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from stabletrain.actions import ActionSpace
 from stabletrain.config.schema import ModelSettings
 from stabletrain.errors import UserError
-from stabletrain.models.base import FORMAT, Prediction, Seed, Windows, World, WorldModel
+from stabletrain.models.base import FORMAT, Prediction, Seed, Windows, World, WorldModel, checked_frames
 from stabletrain.models.diamond import presets
 from stabletrain.models.diamond.denoiser import Conditions, Denoiser, quantise
 from stabletrain.models.diamond.export import write_agent
@@ -46,10 +46,11 @@ class DiamondModel(WorldModel):
         super().__init__()
         self.register_to_config(methods=methods or {})
         self._action_space = ActionSpace(**action_space)
-        self.denoiser = Denoiser(dynamics["network"], dynamics["diffusion"])
+        self.denoiser = Denoiser(dynamics["network"], dynamics["diffusion"], self.runner)
         self.upsampler = None
         if upsampling:
-            self.upsampler = Denoiser(upsampling["network"], upsampling["diffusion"]).requires_grad_(False)
+            self.upsampler = Denoiser(upsampling["network"], upsampling["diffusion"], self.runner)
+            self.upsampler.requires_grad_(False)
         if older_frames:
             self.denoiser.inner_model.add_older_inputs(older_frames)
 
@@ -75,6 +76,8 @@ class DiamondModel(WorldModel):
 
     def configure(self, settings: ModelSettings) -> None:
         variant, dynamics, upsampling = (self.config[key] for key in ("variant", "dynamics", "upsampling"))
+        if settings.action_alignment:
+            raise UserError("model.action_alignment is for Diffusion Forcing. DIAMOND has only one, so unset it.")
         sampler = dynamics["sampler"]
         if name := settings.sampler.preset:
             sampler = asdict(presets.SAMPLERS[variant][name])
@@ -97,7 +100,7 @@ class DiamondModel(WorldModel):
         samplers = {"sampler": asdict(self.sampler)}
         if self.upsampler:
             samplers["upsampler"] = self.config["upsampling"]["sampler"]
-        return {"backbone": f"diamond-{self.config['variant']}", **super().describe(), **samplers}
+        return {**super().describe(), "backbone": f"diamond-{self.config['variant']}", **samplers}
 
     def extend_context(self, length: int) -> None:
         if length == self.context_length:
@@ -111,6 +114,15 @@ class DiamondModel(WorldModel):
         older = length - self.context_length
         self.denoiser.inner_model.add_older_inputs(older)
         self.register_to_config(older_frames=older)
+
+    def reset_actions(self, space: ActionSpace) -> list[str]:
+        """The new rows start small, since the old network has never seen them."""
+        dynamics, table = self.config["dynamics"], nn.Embedding(space.size, self.action_table.shape[1])
+        nn.init.normal_(table.weight, std=0.1 * self.action_table.std().item())
+        self.denoiser.inner_model.act_emb[0], self.action_space = table, space
+        self.register_to_config(dynamics=dynamics | {"network": dynamics["network"] | {"num_actions": space.size}})
+        self.other_parts = {}  # a reward model or policy for the old actions
+        return ["denoiser.inner_model.act_emb.0.weight"]
 
     def hidden_kernels(self) -> list[nn.Parameter]:
         return [weight for weight in self.denoiser.inner_model.unet.parameters() if weight.ndim == 4]
@@ -138,9 +150,7 @@ class DiamondModel(WorldModel):
         return self.denoiser(noisy, torch.as_tensor(sigma).to(ones) * ones, given)
 
     def predict(self, windows: Windows, noise: Noise, unroll: bool) -> Prediction:
-        embedded = self.embed(windows.actions)
-        for extension in self.hooks():
-            embedded = extension.embed_actions(embedded, windows.actions, windows.inverse)
+        embedded = self.hooked_actions(self.embed(windows.actions), windows)
         n, frames = self.context_length, list(windows.frames.unbind(1))
         first_step = None if windows.sampled is None else (windows.sampled, self.sampler.sigma_max)
         results, followers = [], self.followers(windows.past, noise)
@@ -189,9 +199,7 @@ class DiamondWorld(World):
     @torch.no_grad()
     def step(self, action: Any) -> Tensor:
         model, sampler = self.model, self.model.sampler
-        vectors = model.encode_actions(action, leading=1)
-        if len(vectors) != len(self.context):
-            raise UserError(f"Got {len(vectors)} actions for {len(self.context)} rows. Give one per row.")
+        vectors = model.step_actions(action, len(self.context))
         actions = torch.cat([self.actions, vectors[:, None]], dim=1)
         given = Conditions(self.context, model.embed(actions), guidance=[f.guide(vectors) for f in self.followers])
         extra = self.noise.branch("revise")
@@ -202,10 +210,8 @@ class DiamondWorld(World):
         frame = sampler.sample(model.denoiser, given, self.noise)
         for extension in model.hooks():
             frame = extension.revise(frame, resample, extra)
-        if not frame.isfinite().all():  # as uint8 it would pass for a black frame
-            raise UserError("The model produced NaN pixels, so its weights are unusable. Use other weights.")
         for follower in self.followers:
             follower.see(frame, generated=True)
         self.context = torch.cat([self.context[:, 3:], frame], dim=1)
         self.actions = actions[:, 1:]
-        return to_uint8(frame)
+        return checked_frames(frame)

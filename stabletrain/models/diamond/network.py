@@ -186,7 +186,13 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor, c_noise: Tensor, context: Tensor, c_context: Tensor, actions: Tensor | None) -> Tensor:
         """x (B,3,H,W); context (B,3n,H,W) and embedded actions (B,n,D), both oldest first."""
-        return self.conv_out(self.features(x, c_noise, context, c_context, actions))
+        return self.output_and_features(x, c_noise, context, c_context, actions)[0]
+
+    def output_and_features(
+        self, x: Tensor, c_noise: Tensor, context: Tensor, c_context: Tensor, actions: Tensor | None, *inputs: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        features = self.features(x, c_noise, context, c_context, actions, inputs)
+        return self.conv_out(features).float(), features
 
     def features(
         self,

@@ -1,0 +1,38 @@
+"""Speed and memory, each as a ratio within this run. Leave the machine otherwise idle.
+
+    python benchmarks/speed [--size doom|atari|csgo] [--gpu-tests] [PART ...]
+
+It uses a GPU if there is one, and there ours means bfloat16 and CUDA graphs.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from parts import PARTS
+from work import GPU, SIZES
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--size", choices=SIZES, default="csgo" if GPU else "doom")
+    parser.add_argument("--gpu-tests", action="store_true", help="first run the tests that need a GPU")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - PARTS.keys():
+        parser.error(f"no such part: {', '.join(unknown)}")
+    if arguments.gpu_tests:
+        if not GPU:
+            parser.error("no GPU is visible")
+        subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu"], cwd=Path(__file__).parents[2], check=True)
+    torch.set_float32_matmul_precision("high" if GPU else "highest")
+    hardware = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU thread(s)"
+    print(f"{hardware}, torch {torch.__version__}, size {arguments.size}")
+    for name in arguments.parts or PARTS:
+        PARTS[name](SIZES[arguments.size])
+
+
+if __name__ == "__main__":
+    main()

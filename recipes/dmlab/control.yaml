@@ -1,0 +1,5 @@
+# Fine-tune the result of dmlab/actions with no method. Step 0 is the paper's Base.
+#   stabletrain train dmlab/control data.path=FOLDER
+extends: train/diffusion-forcing-dmlab
+model:
+  checkpoint: runs/dmlab-actions

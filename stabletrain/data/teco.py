@@ -1,0 +1,61 @@
+"""TECO's DMLab and Minecraft episodes (Yan et al.), under TECO's split names or Diffusion Forcing's.
+
+DMLab's action t leads out of frame t. Minecraft's leads into it.
+"""
+
+import zipfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from stabletrain.data.naming import stamp, visible_files
+from stabletrain.data.store import Episode, Source
+from stabletrain.data.videos import fitted, read_frames
+from stabletrain.errors import UserError, summary
+
+_HELD_OUT = {"train": False, "training": False, "test": True, "validation": True}
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return {key: file[key] for key in ("video", "actions") if key in file}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is truncated or damaged: {summary(error)}. Copy it again or move it away.") from error
+
+
+def _read(path: Path, name: str, held_out: bool | None, frame_size: Sequence[int]) -> Episode:
+    arrays, video = _arrays(path), path.with_suffix(".mp4")
+    actions = arrays.get("actions")
+    if actions is None or actions.ndim != 1 or actions.dtype.kind not in "iu":
+        raise UserError(f"{path} is no TECO episode: it has no `actions` of whole numbers. Move it away.")
+    if (pixels := arrays.get("video")) is not None:
+        if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] != 3:
+            raise UserError(f"{path}: `video` is {pixels.dtype} {pixels.shape}, not uint8 (T,H,W,3). Move it away.")
+        frames, between = fitted(pixels.transpose(0, 3, 1, 2), frame_size), actions[:-1]
+    elif video.is_file():
+        frames, between = fitted(read_frames(video), frame_size), actions[1:]
+    else:
+        raise UserError(f"{path} holds no `video`, and {video.name} is not beside it. Restore that, or move it away.")
+    if len(frames) != len(actions):
+        raise UserError(
+            f"{path} has {len(actions)} actions for {len(frames)} frames, and TECO has one for each, so they cannot be "
+            "aligned. Copy it again or move it away."
+        )
+    return Episode(name, frames, between, held_out=held_out)
+
+
+def find(path: Path, frame_size: Sequence[int]) -> Source | None:
+    files = [file for file in (visible_files(path) if path.is_dir() else [path]) if file.suffix == ".npz"]
+    names = [file.relative_to(path.parent).with_suffix("").parts for file in files]
+    splits = [next((_HELD_OUT[part] for part in reversed(name) if part in _HELD_OUT), None) for name in names]
+    has_split = set(splits) == {False, True}
+    readers = {
+        stamp(file, *filter(Path.is_file, [file.with_suffix(".mp4")])): partial(
+            _read, file, "/".join(name[1:] or name), held_out if has_split else None, frame_size
+        )
+        for file, name, held_out in zip(files, names, splits, strict=True)
+    }
+    return Source("teco", [str(path), list(frame_size), has_split], readers) if readers else None
