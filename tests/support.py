@@ -124,3 +124,15 @@ def write_teco(folder, splits=("train", "test"), count=3, length=30):
         video = np.stack([np.roll(wall.repeat(2, 0).repeat(2, 1), x, axis=1)[:, :8] for x in places])
         (shard := folder / splits[number % 2] / str(number // 2)).mkdir(parents=True)
         np.savez(shard / "0.npz", video=video, actions=actions)
+
+
+def write_mp4(path, frames):
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("h264", rate=20, options={"crf": "8", "preset": "ultrafast"})
+        stream.height, stream.width = frames.shape[2:]
+        for frame in frames.astype(np.uint8):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.transpose(1, 2, 0).copy(), format="rgb24")))
+        container.mux(stream.encode())

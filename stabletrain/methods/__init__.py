@@ -1,6 +1,7 @@
 """The methods. A new one is a file here, a line in `METHODS` and a section of `MethodSettings`."""
 
 from stabletrain.config.schema import MethodSettings
+from stabletrain.errors import UserError
 from stabletrain.methods.base import Method
 from stabletrain.methods.coherence import Coherence
 from stabletrain.methods.inverse_prediction import InversePrediction
@@ -30,7 +31,10 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
     model.extensions.clear()
     for name, kind in METHODS.items():
         if (own := getattr(settings, name)) is not None:
-            model.extensions[name] = kind(model, own, seed)
+            try:
+                model.extensions[name] = kind(model, own, seed)
+            except NotImplementedError:
+                raise UserError(f"methods.{name}: {type(model).__name__} does not provide for it. Turn it off.") from None
             if name in before:
                 model.extensions[name].load_state_dict(before[name].state_dict())
         elif name in before and kind.changes_network:

@@ -81,6 +81,8 @@ class WorldModel(ModelMixin, ConfigMixin):
 
     upstream_format: ClassVar[str | None] = None
     """What `stabletrain export --format` calls the backbone's own files."""
+    revises: ClassVar[bool] = False
+    """Whether its `World` passes frames through `Extension.revise`."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -30,6 +30,7 @@ class DiamondModel(WorldModel):
     """`dynamics` and `upsampling` each hold `network`, `diffusion` and `sampler`; the latter a `factor` too."""
 
     upstream_format = "diamond"
+    revises = True
 
     @register_to_config
     def __init__(

@@ -29,6 +29,7 @@ class ForcingModel(WorldModel):
     """`network` holds the arguments of the variant's U-Net, and `settings` its `Hyperparameters`."""
 
     upstream_format = "diffusion-forcing"
+    revises = True
     variant: ClassVar[str]
     unet_class: ClassVar[type[nn.Module]]
     data_mean: Tensor
