@@ -1,16 +1,17 @@
 """Action spaces: names, encoding and inverses.
 
 Inside stabletrain an action is a float vector with one entry per name: one-hot in a `discrete` space,
-several ones in a `multi_hot` space.
+several ones in a `multi_hot` space. There, a continuous value is counted in its declared steps.
 """
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, model_serializer, model_validator
 
+from stabletrain.config.fields import Names, Positive
 from stabletrain.config.resolve import find_yaml, validate
 from stabletrain.config.schema import Section, Text
 from stabletrain.config.yaml_files import read_yaml
@@ -23,15 +24,30 @@ class ActionSpace(Section):
 
     name: Text
     kind: Literal["discrete", "multi_hot"]
-    names: list[Text] = Field(min_length=1)
-    idle: list[Text] = Field(default=[])
+    names: Names = Field(min_length=1)
+    idle: Names = Field(default=[])
     """What doing nothing consists of. Each of these is its own inverse."""
     opposites: list[list[Text]] = Field(default=[])
     """Pairs that undo each other."""
     exclusive: list[list[Text]] = Field(default=[])
     """Groups of which one member is set at a time, such as the bins of a mouse axis."""
-    loop: list[Text] = Field(default=[])
+    loop: Names = Field(default=[])
     """The outward action of the default WS loop."""
+    axes: dict[Text, Positive] = Field(default={})
+    """Continuous values that their negative undoes, each with the size of a usual step."""
+    amounts: dict[Text, Positive] = Field(default={})
+    """The same for those without an inverse."""
+    leftwards: Names = Field(default=[], exclude=True)
+    """Actions that turn or step left, for `inspect`. An axis that does so when negative is `-name`."""
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, dump: Any) -> dict[str, Any]:
+        """Fingerprints of stored runs are taken over this, so a space without continuous values names none."""
+        return {key: value for key, value in dump(self).items() if value or key not in ("axes", "amounts")}
+
+    def declaration(self) -> dict[str, Any]:
+        """As its file would say it."""
+        return self.model_dump(exclude_defaults=True) | ({"leftwards": self.leftwards} if self.leftwards else {})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -42,7 +58,10 @@ class ActionSpace(Section):
         paired = [name for pair in self.opposites for name in set(pair)]
         if len(set(paired)) < len(paired):
             raise ValueError("an action stands in two pairs of opposites")
-        for name in [*self.idle, *self.loop, *paired, *(name for group in self.exclusive for name in group)]:
+        buttons = [*self.idle, *paired, *(name for group in self.exclusive for name in group)]
+        if self.units and (self.kind == "discrete" or self.units.keys() & buttons or self.axes.keys() & self.amounts):
+            raise ValueError("axes and amounts need kind: multi_hot, and stand in no other list but names and loop")
+        for name in [*buttons, *self.units, *(self._unsigned(name) for name in [*self.loop, *self.leftwards])]:
             if name not in self.names:
                 raise ValueError(f"{name} is not among the names. {suggest(name, self.names).rstrip('.')}")
         if self.kind == "discrete" and len(self.idle) > 1:
@@ -65,16 +84,32 @@ class ActionSpace(Section):
     def size(self) -> int:
         return len(self.names)
 
+    @property
+    def units(self) -> dict[str, float]:
+        return self.axes | self.amounts
+
+    @property
+    def has_inverses(self) -> bool:
+        return bool(self.opposites or self.axes)
+
+    def _unsigned(self, name: str) -> str:
+        return name[1:] if name.startswith("-") and name[1:] in self.axes else name
+
+    def label(self, vector: np.ndarray) -> list[str]:
+        """The names that `vector` was made of."""
+        return ["-" * int(vector[i] < 0) + self.names[i] for i in np.flatnonzero(vector)]
+
     @cached_property
     def inverse_index(self) -> list[int]:
         """For each name the index of its inverse, or -1."""
-        inverse = {name: name for name in self.idle}
+        inverse = {name: name for name in [*self.idle, *self.axes]}
         for one, other in self.opposites:
             inverse |= {one: other, other: one}
         return [self.names.index(inverse[name]) if name in inverse else -1 for name in self.names]
 
     def vector(self, names: Sequence[str] = ()) -> np.ndarray:
-        """The action made of `names`, idle in every other respect."""
+        """The action made of `names`, idle in every other respect. An axis makes one step, or as `-name` one back."""
+        backwards, names = {name[1:] for name in names if self._unsigned(name) != name}, [*map(self._unsigned, names)]
         for name in names:
             if name not in self.names:
                 raise UserError(f"{name} is not an action of {self.name}. {suggest(name, self.names)}")
@@ -85,7 +120,7 @@ class ActionSpace(Section):
                 raise UserError(f"{' and '.join(sorted(taken))} cannot be taken together. Name one of them.")
             if taken:
                 chosen -= set(group) - taken
-        return np.array([name in chosen for name in self.names], dtype=np.float32)
+        return np.array([-1 if name in backwards else name in chosen for name in self.names], dtype=np.float32)
 
     def encode(self, actions: np.ndarray, leading: int = 1) -> np.ndarray:
         """Vectors for `actions`, which has `leading` axes of ids, or of vectors already."""
@@ -104,5 +139,5 @@ class ActionSpace(Section):
 
     def invert(self, vectors: np.ndarray) -> np.ndarray:
         """The inverses of actions that are `invertible`."""
-        index = np.array(self.inverse_index)
-        return np.where(index >= 0, vectors[..., index], 0).astype(np.float32)
+        index, negated = np.array(self.inverse_index), np.array([name in self.axes for name in self.names])
+        return np.where(negated, 0 - vectors, np.where(index >= 0, vectors[..., index], 0)).astype(np.float32)

@@ -93,6 +93,15 @@ def _hub_patterns(inner: PurePosixPath) -> list[str]:
     return [str(inner), f"{inner.parent / inner.stem}.yaml", str(inner / "model" / CONFIG), *folder, *beside]
 
 
+def is_model(reference: str) -> bool:
+    """As against data. A hub reference is taken for a model."""
+    path = Path(reference).expanduser()
+    if bundled_model(reference) or not path.is_dir():
+        return path.suffix.lower() not in (".hdf5", ".h5", ".tar", ".npz")
+    saved = any((folder / CONFIG).is_file() for folder in (path, path / "model"))
+    return saved or any(backbone.file_in_run(path) for backbone in BACKBONES)
+
+
 def read_checkpoint(reference: str, with_moments: bool = False) -> Loaded:
     path = bundled_model(reference) or locate(reference, "model.checkpoint", _hub_patterns)
     for folder in (path, path / "model", path.parent if path.name in (CONFIG, WEIGHTS) else path):

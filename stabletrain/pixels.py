@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+UNFITTED = (1 << 30, 1 << 30)  # as the size to read data at: leave frames as they are
+
 
 def to_float(frames: Tensor) -> Tensor:
     return frames.float().div(255).mul(2).sub(1) if frames.dtype == torch.uint8 else frames.float()

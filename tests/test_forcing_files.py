@@ -65,7 +65,10 @@ def test_from_a_released_checkpoint_through_the_recipes_and_back(cli):
     released, common = FORCING / "rnn_a.ckpt", ["data.path=data", *SMALL.split()]
     assert "dmlab/actions" in cli("evaluate", released, "data.path=data", status=2).err
     assert "dmlab/actions" in cli("train", "dmlab/irp", f"model.checkpoint={released}", *common, status=2).err
-    assert "external_cond_mlp" in cli("train", "dmlab/actions", f"model.checkpoint={released}", *common, "eval.every=0").out
+    assert (
+        "external_cond_mlp"
+        in cli("train", "dmlab/actions", f"model.checkpoint={released}", *common, "eval.every=0").out
+    )
     assert "multiple of that" in cli("train", "dmlab/da", *common, "train.targets=3", status=2).err
     cli("train", "dmlab/da", *common, "model.sampler.steps=1")
     assert scores("runs/dmlab-da")["loop"]["out"] == 6
@@ -115,7 +118,14 @@ def test_the_example_backbone(cli, doom, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     try:
         runpy.run_path("start.py")
-        command = ["train", "doom/irp", "model.checkpoint=start", f"data.path={doom}", *SMALL.split(), "train.targets=1"]
+        command = [
+            "train",
+            "doom/irp",
+            "model.checkpoint=start",
+            f"data.path={doom}",
+            *SMALL.split(),
+            "train.targets=1",
+        ]
         cli(*command, "eval.length=2")
         assert scores("runs/doom-irp")["model"]["backbone"] == "OneStep"
         for method in ("memory", "refinement", "long_context"):

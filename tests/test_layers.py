@@ -3,7 +3,7 @@ import ast
 from support import ROOT
 
 LAYERS = [
-    "cli sweeping exporting",
+    "cli sweeping exporting inspecting playing",
     "training",
     "report",
     "evaluation",
@@ -32,4 +32,6 @@ def test_imports_run_one_way():
 
 def test_only_training_knows_lightning_and_only_models_know_the_backbone():
     assert {part for part, name in imports() if name[0] == "lightning"} == {"training"}
-    assert {part for part, name in imports() if name[1:3] in (["models", "diamond"], ["models", "diffusion_forcing"])} == {"models"}
+    assert {
+        part for part, name in imports() if name[1:3] in (["models", "diamond"], ["models", "diffusion_forcing"])
+    } == {"models"}

@@ -76,7 +76,8 @@ def score(
 ) -> None:
     """Score loops that any model has generated. Each begins with its real frame.
 
-    With data.path=FOLDER, their motion is checked against real data.
+    With data.path=FOLDER, their motion is checked against real data. With eval.loopnav=true, they are LoopNav's
+    ways back, and data.path holds its clips.
     """
     from stabletrain.config.resolve import flatten, parse_overrides, validate, with_absolute_paths
     from stabletrain.config.schema import Config
@@ -85,16 +86,20 @@ def score(
     overrides = parse_overrides(settings or [])
     config = with_absolute_paths(validate(Config, overrides))
     applies = ("out", "data.", "eval.", "train.accelerator")
-    idle = [f"eval.{key}" for key in ("episodes", "every", "context", "seed", "resolution")]
+    idle = [f"eval.{key}" for key in ("episodes", "every", "context", "seed", "resolution", "precision", "graphs")]
     if unused := [key for key in flatten(overrides) if not key.startswith(applies) or key in idle]:
         raise UserError(f"{', '.join(unused)}: `score` takes the videos as they are. Leave it out.")
-    from stabletrain.evaluation.given import score_videos
+    from stabletrain.evaluation.given import score_videos, scoring_device
+    from stabletrain.evaluation.loopnav import LoopNav
     from stabletrain.outputs import check_out
-    from stabletrain.report.run_page import write_evaluation
+    from stabletrain.report.run_page import write_evaluation, write_loopnav_scoring
 
     name = folder.resolve().name
     out = Path(config.out or f"runs/score-{name}").expanduser()
     check_out(out, "score")
+    if config.eval.loopnav:
+        record = LoopNav(config, None, for_videos=True).score_videos(folder, scoring_device(config))
+        return write_loopnav_scoring(out, config, record)
     write_evaluation(out, "score", config, name, score_videos(folder, config, truth))
 
 
@@ -146,17 +151,56 @@ def export(
 
 @app.command()
 def record(settings: Settings = None) -> None:
-    """Record Doom episodes with true poses.
+    """Record Doom episodes with true poses, or with env=NAME any Gymnasium environment.
 
     For example: stabletrain record out=data/doom episodes=100 length=200 seed=7 map=my_way_home
+
+    format=teco and format=loopnav write Doom as those datasets are written.
     """
+    from stabletrain.config.commands import RecordCommand
     from stabletrain.config.resolve import parse_overrides, validate
-    from stabletrain.config.schema import RecordCommand
 
     command = validate(RecordCommand, parse_overrides(settings or []))
     from stabletrain.data import recording
 
     recording.record(command)
+
+
+@app.command("import")
+def import_(
+    folder: Annotated[Path, Argument(help="Videos or folders of pictures, each with a table of actions.")],
+    settings: Settings = None,
+) -> None:
+    """Convert recordings of your own into an episode store.
+
+    For example: stabletrain import clips actions=actions.yaml "frame_size=[30,56]" out=data/mine skip_bad=false
+    """
+    from stabletrain.config.commands import ImportCommand
+    from stabletrain.config.resolve import parse_overrides, validate
+
+    command = validate(ImportCommand, parse_overrides(settings or []))
+    from stabletrain.data.importing import import_folder
+
+    import_folder(folder, command)
+
+
+@app.command()
+def inspect(target: Annotated[str, Argument(help="A model, or a dataset.")], settings: Settings = None) -> None:
+    """Describe a model or a dataset, and check that the data's actions fit its frames.
+
+    It takes out=FOLDER and the data.* settings.
+    """
+    from stabletrain.config.resolve import flatten, parse_overrides, validate
+    from stabletrain.config.schema import Config
+    from stabletrain.errors import UserError
+
+    overrides = parse_overrides(settings or [])
+    config = validate(Config, overrides)
+    if unused := [key for key in flatten(overrides) if not key.startswith(("out", "data."))]:
+        raise UserError(f"{', '.join(unused)}: `inspect` takes only out and the data.* settings. Leave it out.")
+    from stabletrain import inspecting
+
+    inspecting.inspect(target, config)
 
 
 @app.command()
@@ -176,7 +220,7 @@ def recipes(
             raise UserError("Name the recipe to copy, as in: stabletrain recipes doom/irp --to mine.yaml")
         for shipped in yaml_names(shelf):
             purpose = (shelf / f"{shipped}.yaml").read_text(encoding="utf-8").splitlines()[0]
-            print(f"{shipped:16}{purpose.removeprefix('# ')}")
+            print(f"{shipped:23}{purpose.removeprefix('# ')}")
         return
     path = find_yaml(name, [shelf], "recipe")
     if to is None:

@@ -129,6 +129,7 @@ def with_absolute_paths(config: Config) -> Config:
         (config.eval.lpips, "weights"),
         (config.eval.dino, "model"),
         (config.eval.fvd, "weights"),
+        *((config.eval.loopnav, key) for key in ("benchmark", "model", "true_masks", "masks")),
     ):
         value = getattr(section, key, None)
         exists = Path.is_file if key == "actions" else Path.exists  # a data folder may be called csgo

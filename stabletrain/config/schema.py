@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from stabletrain.config.fields import (
     Count,
+    Names,
     NonNegative,
     OneOrMore,
     Positive,
@@ -117,19 +118,25 @@ class Recording(Section):
 class RecordCommand(Recording):
     out: Text = "data/doom"
     """The folder to write."""
-    format: Literal["store", "teco"] = "store"
-    """An episode store, or the layout and three actions of TECO's DMLab."""
 
 
 class DataSettings(Section):
     path: Text | None = None
-    """DIAMOND episodes, CS:GO HDF5 files or tars, spawn folders, an episode store, or a hub reference."""
+    """DIAMOND episodes, CS:GO HDF5 or tars, spawn folders, TECO, LoopNav, an episode store, or a hub reference."""
     record: Annotated[Recording | None, Switch] = None
     """Doom to record and cache when `data.path` is unset."""
     actions: Text | None = None
     """A shipped action space (`csgo`, `atari/Pong`) or a YAML file. Unset: the checkpoint's."""
     test_split: Annotated[float, Field(gt=0, lt=1)] | Text | None = None
     """Held-out episodes: a text file of their names, or a share such as 0.1. Unset: the data's own split."""
+    action_shift: Annotated[int, Field(ge=-8, le=8)] = 0
+    """Step t takes the action recorded so many steps later. `stabletrain inspect` says if that is needed."""
+    mirror: Names = Field(default=[])
+    """Actions that were recorded as their inverses. `*` stands for any text, as in `mouse_x_*`."""
+    stale_actions: bool = False
+    """Read LoopNav's actions one step stale, as its authors' DIAMOND did."""
+    skip_bad: bool = False
+    """Leave out and count the episodes that cannot be read, in place of stopping at the first."""
 
 
 class Pool(Section):

@@ -38,6 +38,21 @@ class FvdSettings(Section):
     """To 224×224: stretch, as Diffusion Forcing does, or scale and crop the centre, as LoopNav does."""
 
 
+class LoopNavSettings(Section):
+    benchmark: Text | None = None
+    """The authors' list of clips, `minecraft.json`. Unset: the whole test split."""
+    context: Count | None = None
+    """Real frames that the model is given. Unset: the whole way out. Most published baselines had 32."""
+    segmenter: Literal["sam3", "ade20k", "taught", "masks"] = "sam3"
+    """For SGCS: SAM 3, an ungated ADE20K model, DINOv2 fitted to `true_masks`, or ready-made masks."""
+    model: Text | None = None
+    """Another hub name or folder for `sam3` or `ade20k`."""
+    true_masks: Text | None = None
+    """A folder with masks of the true clips. Unset: `masks` in `data.path`."""
+    masks: Text | None = None
+    """A folder with masks of the videos that `stabletrain score` is given."""
+
+
 class LoopSettings(Section):
     name: Text | None = None
     """What reports call this loop."""
@@ -104,6 +119,8 @@ class EvalSettings(Section):
     """`met3r` and `aligned_dino` are undefined for two views that share less than this."""
     fvd: Annotated[FvdSettings | None, Switch] = None
     """Fréchet video distance, from held-out clips of the loop's length."""
+    loopnav: Annotated[LoopNavSettings | None, Switch] = None
+    """Also score the finished model by LoopNav's protocol."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

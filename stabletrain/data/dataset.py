@@ -1,7 +1,7 @@
 """From `data.path` to a store that fits the model, with its splits."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from stabletrain.actions import ActionSpace
 from stabletrain.config.schema import DataSettings, Recording
 from stabletrain.data import csgo_hdf5, diamond_episodes, spawn, teco
+from stabletrain.data.loopnav import clips as loopnav
+from stabletrain.data.mending import MendedStore, Mending
 from stabletrain.data.recorder import cached_recording
 from stabletrain.data.splits import NO_SPLIT, Splits, split
 from stabletrain.data.store import HEADER, EpisodeStore, Source, cached_store
@@ -20,6 +22,7 @@ from stabletrain.terminal import say
 
 # Tried in this order. A new format is one file with a `find`, and one entry here.
 READERS: list[Callable[[Path, Sequence[int]], Source | None]] = [
+    loopnav.find,
     diamond_episodes.find,
     csgo_hdf5.find,
     spawn.find,
@@ -43,6 +46,8 @@ class Dataset:
             notes.append("Too few held-out episodes to keep validation and test apart: they share the only one.")
         if self.splits.rule == NO_SPLIT:
             notes.append("The data names no held-out episodes, so the checkpoint may have trained on those scored.")
+        if skipped := self.store.skipped:
+            notes.append(f"{len(skipped)} episode(s) were skipped, such as: {skipped[0]}")
         return notes
 
     def full_frame(self, episode: int, position: int) -> np.ndarray | None:
@@ -50,7 +55,7 @@ class Dataset:
         location = self.store.index[episode]["full_size"]
         if location is None:
             return None
-        return (csgo_hdf5 if "hdf5" in location else spawn).full_frame(location, position)
+        return (csgo_hdf5 if "hdf5" in location else spawn).full_frame(location, position + self.store.first_frame)
 
 
 def find_data(settings: DataSettings, frame_size: Sequence[int]) -> EpisodeStore | Source | Recording:
@@ -60,22 +65,53 @@ def find_data(settings: DataSettings, frame_size: Sequence[int]) -> EpisodeStore
             raise UserError("data.path is not set. Add data.path=FOLDER to the command.")
         return settings.record
     path = locate(settings.path, "data.path", lambda inner: [str(inner), str(inner / "*")]).absolute()
+    if settings.stale_actions:
+        if source := loopnav.find(path, frame_size, stale=True):
+            return replace(source, skip_bad=settings.skip_bad)
+        raise UserError("data.stale_actions is for LoopNav's files. For other data, use data.action_shift.")
     if (path / HEADER).is_file():
         return EpisodeStore(path)
     for find in READERS:
         if source := find(path, frame_size):
-            return source
+            return replace(source, skip_bad=settings.skip_bad)
     state = "is empty" if path.is_dir() and not any(path.iterdir()) else "holds no episodes"
     raise UserError(
         f"data.path: {settings.path} {state}. Give DIAMOND's episode folders, CS:GO HDF5 files or their "
-        "uncompressed tars, spawn folders, TECO's episodes, or a store from `stabletrain record`."
+        "uncompressed tars, spawn folders, TECO's episodes, LoopNav, or an episode store. For videos of your own, "
+        "see `stabletrain import`."
     )
 
 
 def frame_size_of(found: EpisodeStore | Source | Recording) -> tuple[int, ...]:
-    return tuple(
-        next(iter(found.readers.values()))().frames.shape[2:] if isinstance(found, Source) else found.frame_size
-    )
+    return tuple(found.first().frames.shape[2:] if isinstance(found, Source) else found.frame_size)
+
+
+def usual_actions(settings: DataSettings, found: EpisodeStore | Source, actions: np.ndarray) -> ActionSpace:
+    """The space that data is in, where no model says. `actions` are some of the data's."""
+    if settings.actions:
+        return ActionSpace.named(settings.actions)
+    if declared := found.details.get("action_space"):
+        return ActionSpace(**declared)
+    if actions.ndim == 1:
+        size = int(actions.max(initial=0)) + 1
+        is_teco = found.kind == "teco" and size <= 4
+        return (
+            ActionSpace.named("minecraft" if size == 4 else "dmlab")
+            if is_teco
+            else ActionSpace.anonymous(size, "discrete")
+        )
+    name = "loopnav" if found.kind == "loopnav" else "csgo" if actions.shape[1] == 51 else None
+    return ActionSpace.named(name) if name else ActionSpace.anonymous(actions.shape[1], "multi_hot")
+
+
+def check_actions(found: EpisodeStore | Source, space: ActionSpace) -> None:
+    """A store's vectors mean what the space said when it was written, and another of that size would fit silently."""
+    own = ActionSpace(**found.details["action_space"]) if "action_space" in found.details else space
+    if (own.names, own.units) != (space.names, space.units):
+        raise UserError(
+            f"The data was written with the actions {', '.join(own.names[:8])}, and {space.name} has other names, "
+            "order or steps. Set data.actions to the data's file and, to fine-tune onto it, model.afresh=actions."
+        )
 
 
 def _check_fit(size: Sequence[int], actions: np.ndarray, frame_size: Sequence[int], space: ActionSpace) -> None:
@@ -94,7 +130,8 @@ def _check_fit(size: Sequence[int], actions: np.ndarray, frame_size: Sequence[in
         takes = f"ids from 0 to {space.size - 1}" if space.kind == "discrete" else f"vectors of {space.size}"
         problems.append(
             f"The data's actions are {found}, but the model takes {takes} ({space.name}). "
-            "Give the data that this checkpoint was trained on, or another model.checkpoint."
+            "Give the data that this checkpoint was trained on, or fine-tune onto these actions with "
+            "data.actions=FILE model.afresh=actions."
         )
     if problems:
         raise UserError(*problems)
@@ -104,17 +141,22 @@ def open_dataset(
     found: EpisodeStore | Source | Recording, settings: DataSettings, frame_size: Sequence[int], space: ActionSpace
 ) -> Dataset:
     """Convert or record if need be. A misfit is refused before that, since it may take hours."""
+    mending = Mending(settings, space)
+    if not isinstance(found, Recording):
+        check_actions(found, space)
     if isinstance(found, Recording):
         _check_fit(found.frame_size, ActionSpace.named("csgo").vector()[None], frame_size, space)
         store = cached_recording(found)
     elif isinstance(found, Source):
-        first = next(iter(found.readers.values()))()
+        first = found.first()
         _check_fit(first.frames.shape[2:], first.actions, frame_size, space)
         store = cached_store(found, "Converting episodes")
     else:
         store = found
     for episode in range(len(store) if store.actions(0).ndim == 1 else 1):  # any episode may hold a wrong id
         _check_fit(store.frame_size, store.actions(episode), frame_size, space)
+    if settings.action_shift or settings.mirror:
+        store = MendedStore(store, mending)
     dataset = Dataset(store, split(store, settings.test_split))
     splits = dataset.splits
     say(

@@ -9,6 +9,7 @@ import torch
 from einops import rearrange
 
 from stabletrain.actions import ActionSpace
+from stabletrain.data.masks import Masks, instances
 from stabletrain.pixels import shrink
 
 TICS = 3  # per step; the turn is applied on the first
@@ -19,7 +20,7 @@ SLIDE_TICS = 40
 class Doom:
     """One engine process. Use it as a context manager."""
 
-    def __init__(self, scenario: str, frame_size: list[int]) -> None:
+    def __init__(self, scenario: str, frame_size: list[int], labelled: bool = False) -> None:
         import vizdoom
 
         self.frame_size = frame_size
@@ -39,6 +40,7 @@ class Doom:
         game.set_render_messages(False)
         game.set_render_screen_flashes(False)
         game.set_sectors_info_enabled(True)
+        game.set_labels_buffer_enabled(labelled)
         game.set_episode_start_time(10)
         game.add_game_args("+movebob 0")
         buttons = "MOVE_FORWARD MOVE_BACKWARD MOVE_LEFT MOVE_RIGHT TURN_LEFT_RIGHT_DELTA"
@@ -105,8 +107,18 @@ class Doom:
         self._state = self._game.get_state()
         assert self._state is not None
         self.pose = np.array(self._state.game_variables)
-        screen = torch.from_numpy(self._state.screen_buffer)
-        self.frame = shrink(rearrange(screen, "h w c -> c h w"), self.frame_size).numpy()
+        self.screen = np.array(self._state.screen_buffer)
+        self.frame = shrink(rearrange(torch.from_numpy(self.screen), "h w c -> c h w"), self.frame_size).numpy()
+
+    def masks(self) -> Masks:
+        """From the engine's labels, which mark walls with 0, and floors and ceilings alike with 1."""
+        assert self._state is not None
+        labels = np.array(self._state.labels_buffer)
+        above = np.arange(len(labels))[:, None] < len(labels) // 2
+        surfaces = {"wall": labels == 0, "ceiling": (labels == 1) & above, "floor": (labels == 1) & ~above}
+        things = [(label.object_name.lower(), labels == label.value) for label in self._state.labels or []]
+        parts = [part for name, pixels in surfaces.items() for part in instances(name, pixels)]
+        return parts + [(name, pixels) for name, pixels in things if pixels.any()]
 
     def room(self, bearing: float) -> float:
         """Map units to the nearest wall, in a narrow fan `bearing` degrees left of the view."""

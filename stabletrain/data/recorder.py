@@ -9,9 +9,7 @@ import numpy as np
 
 from stabletrain.config.schema import Recording
 from stabletrain.data.doom import Doom
-from stabletrain.data.store import HEADER, Episode, EpisodeStore, Source, cached_store, write_store
-from stabletrain.errors import UserError
-from stabletrain.outputs import foreign_files, locked
+from stabletrain.data.store import Episode, EpisodeStore, Source, cached_store, write_new_store
 from stabletrain.randomness import generator
 from stabletrain.terminal import say
 
@@ -90,8 +88,6 @@ def cached_recording(settings: Recording) -> EpisodeStore:
 
 def record_to(folder: Path, settings: Recording) -> None:
     """Record an episode store, or finish the one that an interrupted command began there."""
-    if folder.is_file() or (foreign_files(folder) and not (folder / HEADER).exists()):
-        raise UserError(f"out: {folder} holds other files, and nothing was overwritten. Choose a new folder.")
-    with locked(folder), recording(settings) as source:
-        write_store(folder, source, "Recording Doom")
+    with recording(settings) as source:
+        write_new_store(folder, source, "Recording Doom")
     say(f"Recorded {settings.episodes} episodes of {settings.length} frames. Use them with data.path={folder}")

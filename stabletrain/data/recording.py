@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from stabletrain.config.schema import RecordCommand
+from stabletrain.config.commands import RecordCommand
 from stabletrain.data import teco_recorder
 from stabletrain.data.doom import Doom
+from stabletrain.data.gym_recorder import record_environment
+from stabletrain.data.loopnav import recorder as loopnav_recorder
 from stabletrain.data.recorder import record_to
 from stabletrain.errors import UserError
 from stabletrain.outputs import check_out, locked, write_marker
@@ -16,12 +18,20 @@ def _record_files(folder: Path, settings: RecordCommand) -> None:
     own = settings.model_dump(exclude={"out"})
     if (marker := check_out(folder, "record")) and marker["settings"] != own:
         raise UserError(f"out: {folder} holds another recording, and nothing was overwritten. Choose a new folder.")
-    with locked(folder), Doom(settings.map, settings.frame_size) as doom, progress_bar() as bar:
+    loops = settings.format == "loopnav"
+    with locked(folder), Doom(settings.map, settings.frame_size, labelled=loops) as doom, progress_bar() as bar:
         write_marker(folder, "record", settings=own)
         for number in bar.track(range(settings.episodes), description="Recording Doom"):
-            teco_recorder.write_episode(doom, settings, number, folder)
+            (loopnav_recorder if loops else teco_recorder).write_episode(doom, settings, number, folder)
+        if loops:
+            loopnav_recorder.write_splits(settings, folder)
     say(f"Recorded {settings.episodes} episodes. Use them with data.path={folder}")
 
 
 def record(settings: RecordCommand) -> None:
-    (record_to if settings.format == "store" else _record_files)(Path(settings.out).expanduser(), settings)
+    idle = {"format", "map", "clearance"} if settings.env else {"env_arguments"}
+    idle |= {"length", "frame_size", "hold_out", "clearance"} if settings.format == "loopnav" else set()
+    if unused := sorted(idle & settings.model_fields_set):
+        raise UserError(f"{', '.join(unused)}: this kind of recording has no use for it. Leave it out.")
+    write = record_environment if settings.env else record_to if settings.format == "store" else _record_files
+    write(Path(settings.out).expanduser(), settings)

@@ -70,5 +70,12 @@ def split(store: EpisodeStore, choice: float | str | None) -> Splits:
     """Held-out episodes go to the test and to validation in turn. A single one has to serve as both."""
     if store.kind == "spawn":
         return Splits([], [], list(range(len(store))), "all spawn folders")
+    if choice is None and "split" in store.index[0]:
+        own = (
+            [e for e, entry in enumerate(store.index) if entry["split"] == name]
+            for name in ("train", "validation", "test")
+        )
+        train, validation, test = own
+        return Splits(train, validation or test, test or validation, "the data's own split")
     held, rule = _held_out(store, choice)
     return Splits(sorted(set(range(len(store))) - set(held)), held[1::2] or held, held[::2], rule)

@@ -20,6 +20,7 @@ from filelock import FileLock
 
 from stabletrain.errors import UserError
 from stabletrain.files import check_format, digest, read_json, write_json
+from stabletrain.outputs import foreign_files, locked
 from stabletrain.resources import cache_folder
 from stabletrain.terminal import progress_bar
 
@@ -40,11 +41,23 @@ class Episode:
     """What the source's own split says of this episode, if it has one."""
     full_size: dict[str, str] | None = None
     """Where its reader finds the frames at their full size."""
+    split: str | None = None
+    """`train`, `validation` or `test`, for a source that has all three."""
 
     def arrays(self) -> dict[str, np.ndarray]:
         actions = self.actions.astype(np.int64 if self.actions.ndim == 1 else np.float32)
         poses = {} if self.poses is None else {"poses": self.poses.astype(np.float32)}
         return {"frames": self.frames, "actions": actions, **poses}
+
+
+def _check(episode: Episode) -> None:
+    if len(episode.actions) != len(episode.frames) - 1:
+        raise UserError(
+            f"Episode {episode.name} has {len(episode.frames)} frames and {len(episode.actions)} actions "
+            "between them. Restore it or move it away."
+        )
+    if not np.isfinite(episode.actions).all():
+        raise UserError(f"Episode {episode.name} has actions that are not finite. Mend it or move it away.")
 
 
 @dataclass
@@ -57,9 +70,31 @@ class Source:
     readers: Mapping[str, Callable[[], Episode]]
     """By a stamp, which changes whenever that episode would."""
     details: dict[str, Any] = field(default_factory=dict)
+    skip_bad: bool = False
+
+    def read(self, stamp: str, skipped: Callable[[str], None]) -> Episode | None:
+        """None for a bad episode that may be skipped, once `skipped` has been told why."""
+        try:
+            episode = self.readers[stamp]()
+            _check(episode)
+        except UserError as error:
+            if not self.skip_bad:
+                raise
+            skipped(str(error))
+            return None
+        return episode
+
+    def first(self) -> Episode:
+        problems: list[str] = []
+        if episode := next(filter(None, (self.read(stamp, problems.append) for stamp in self.readers)), None):
+            return episode
+        raise UserError(f"None of the {len(problems)} episodes can be read. The first: {problems[0]}")
 
 
 class EpisodeStore:
+    first_frame = 0
+    """Where in the source's episodes ours begin."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.header = read_json(folder / HEADER)
@@ -91,6 +126,19 @@ class EpisodeStore:
     @property
     def kind(self) -> str:
         return self.header["kind"]
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return self.header["details"]
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the engine can go on from its frames."""
+        return self.kind == "doom"
+
+    @property
+    def skipped(self) -> list[str]:
+        return self.header.get("skipped", [])
 
     @property
     def frame_size(self) -> tuple[int, int]:
@@ -165,16 +213,9 @@ def _add(folder: Path, header: dict[str, Any], stamp: str, episode: Episode) -> 
             f"Episode {episode.name} holds {forms}, but those before it hold {header['arrays']}. "
             "Keep one kind of episode in a folder."
         )
-    if len(episode.actions) != len(episode.frames) - 1:
-        raise UserError(
-            f"Episode {episode.name} has {len(episode.frames)} frames and {len(episode.actions)} actions "
-            "between them. Restore it or move it away."
-        )
-    if not np.isfinite(arrays["actions"]).all():
-        raise UserError(f"Episode {episode.name} has actions that are not finite. Mend it or move it away.")
     crc = 0
     for name, array in arrays.items():
-        content = array.tobytes()
+        content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data  # no copy of a mapped video
         crc = zlib.crc32(content, crc)
         _append(folder / f"{name}.bin", content)
     entry = {
@@ -184,6 +225,7 @@ def _add(folder: Path, header: dict[str, Any], stamp: str, episode: Episode) -> 
         "stamp": stamp,
         "held_out": episode.held_out,
         "full_size": episode.full_size,
+        **({"split": episode.split} if episode.split else {}),
     }
     _append(folder / INDEX, _index_line(entry))
 
@@ -198,18 +240,34 @@ def write_store(folder: Path, source: Source, verb: str) -> None:
         raise UserError(f"{folder} holds other episodes, and nothing was overwritten. Choose a new path.")
     stamps = list(source.readers)
     done = _reopen(folder, header, stamps)
+    header.pop("skipped", None)
+    write_json(folder / HEADER, header := header | {"complete": False, "details": source.details})
+    skipped: list[str] = []
     with progress_bar() as bar:
         task = bar.add_task(verb, total=len(stamps), completed=done)
         for stamp in stamps[done:]:
-            _add(folder, header, stamp, source.readers[stamp]())
+            if episode := source.read(stamp, skipped.append):
+                _add(folder, header, stamp, episode)
             bar.advance(task)
-    write_json(folder / HEADER, header | {"complete": True})
+    if skipped and len(skipped) == len(stamps):
+        raise UserError(f"None of the {len(stamps)} episodes can be read. The first: {skipped[0]}")
+    write_json(folder / HEADER, header | {"complete": True} | ({"skipped": skipped} if skipped else {}))
+
+
+def write_new_store(folder: Path, source: Source, verb: str) -> None:
+    """In a folder of the user's, which must be new or hold this very store."""
+    if folder.is_file() or (foreign_files(folder) and not (folder / HEADER).exists()):
+        raise UserError(f"out: {folder} holds other files, and nothing was overwritten. Choose a new folder.")
+    with locked(folder):
+        if (folder / INDEX).exists() and not _read_index(folder):  # an earlier try failed at its first episode
+            (folder / HEADER).unlink()
+        write_store(folder, source, verb)
 
 
 def cached_store(source: Source, verb: str) -> EpisodeStore:
     """The store of `source` in the cache. A finished one never changes, since other runs may have it open."""
     unfinished = cache_folder() / f"{source.kind}-{digest(source.identity)}"
-    finished = unfinished.with_name(f"{unfinished.name}-{digest(list(source.readers))}")
+    finished = unfinished.with_name(f"{unfinished.name}-{digest(list(source.readers))}{'-skipping' * source.skip_bad}")
     unfinished.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(unfinished.with_suffix(".lock")):  # other ranks wait here, then find the work done
         if not finished.exists():

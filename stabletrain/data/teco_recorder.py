@@ -17,7 +17,8 @@ STRIDE = 25  # map units, the slide included
 def _play(doom: Doom, rng: np.random.Generator, settings: Recording) -> tuple[list[np.ndarray], list[int]] | None:
     """The player comes to rest after each step, so that a turn is only a turn."""
     doom.reset(int(rng.integers(2**31)))
-    frames, actions, action, left = [], [], LEFT, 0
+    frames: list[np.ndarray] = []
+    actions, action, left = [], LEFT, 0
     while len(frames) < settings.length:
         blocked = doom.room(0) < settings.clearance + STRIDE / 2
         if left == 0 or (action == FORWARD and blocked):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
@@ -16,16 +17,16 @@ PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".webp"}
 MAX_SIDE = 4096
 
 
-def find_clips(folder: Path) -> list[Path]:
+def find_clips(folder: Path, arrays: bool = True) -> list[Path]:
     """Video files and folders of pictures, at any depth. Pictures beside videos are taken for thumbnails."""
     files = visible_files(folder)
-    videos = [path for path in files if path.suffix.lower() in VIDEOS]
+    videos = [path for path in files if path.suffix.lower() in VIDEOS - (set() if arrays else {".npy"})]
     albums = {path.parent for path in files if path.suffix.lower() in PICTURES}
     holders = {parent for path in [*videos, *albums] for parent in path.parents}
     return sorted([*videos, *(albums - holders)], key=natural)
 
 
-def _within_limit(path: Path, height: int, width: int) -> None:
+def _within_limit(path: object, height: int, width: int) -> None:
     if max(height, width) > MAX_SIDE:
         raise UserError(f"{path} is {size_text((height, width))}, over the limit of {MAX_SIDE} a side. Shrink it.")
 
@@ -49,11 +50,12 @@ def _array(path: Path) -> Iterator[np.ndarray]:
     yield from frames
 
 
-def _video(path: Path) -> Iterator[np.ndarray]:
+def decode(file: IO[bytes], path: object) -> Iterator[np.ndarray]:
+    """A video's frames, (H,W,3). `path` names it in errors."""
     import av
 
     # As a file object, and with no protocol allowed: a playlist under a video's name can then open nothing.
-    with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
+    with av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
         stream = container.streams.video[0]
         _within_limit(path, stream.height, stream.width)
         count = 0
@@ -62,6 +64,11 @@ def _video(path: Path) -> Iterator[np.ndarray]:
             yield frame.to_ndarray(format="rgb24")
         if count < stream.frames:
             raise UserError(f"{path} is truncated: it holds {count} of its {stream.frames} frames. Write it again.")
+
+
+def _video(path: Path) -> Iterator[np.ndarray]:
+    with path.open("rb") as file:
+        yield from decode(file, path)
 
 
 def read_frames(path: Path) -> Iterator[np.ndarray]:

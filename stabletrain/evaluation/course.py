@@ -23,7 +23,7 @@ class Course:
         self.store, self.space, self.settings, self.route = store, space, settings, Route(space, settings)
         self.notes: list[str] = []
         self._simulated: dict[int, EpisodeStore] = {}
-        with Simulator(store) if store.kind == "doom" else nullcontext() as simulator:
+        with Simulator(store) if store.is_simulated else nullcontext() as simulator:
             try:
                 self._lay_out(episodes, simulator)
             except Unrepeatable as reason:

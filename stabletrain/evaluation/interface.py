@@ -15,6 +15,7 @@ from stabletrain.evaluation.loops import Route
 from stabletrain.evaluation.measuring import Distances, load_distances
 from stabletrain.evaluation.result import Result
 from stabletrain.models.base import WorldModel
+from stabletrain.pixels import UNFITTED
 
 Data = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -34,6 +35,8 @@ def python_config(
 
 
 def prepare(model: Any, config: Config, distances: Distances | None, split: str) -> tuple[Model, Evaluator]:
+    if config.eval.loopnav:
+        raise UserError("LoopNav's protocol is for the commands. Leave loopnav= out.")
     space = ActionSpace.named(config.data.actions) if config.data.actions else getattr(model, "action_space", None)
     if not isinstance(space, ActionSpace):
         raise UserError("Name the model's action space, as in actions='csgo', or give a YAML file of your own.")
@@ -42,11 +45,11 @@ def prepare(model: Any, config: Config, distances: Distances | None, split: str)
     Route(space, config.eval)
     loaded = load_distances(config.eval, distances)
     size = getattr(model, "frame_size", None)
-    found = find_data(config.data, size or (1, 1))
+    found = find_data(config.data, size or UNFITTED)
     size = size or frame_size_of(found)
     if not isinstance(model, WorldModel):
         model = ForeignModel(model, space, size)
-    elif space != model.action_space:
+    elif space.model_dump() != model.action_space.model_dump():
         raise UserError(f"The model's actions are {model.action_space.name}. Leave actions= out.")
     return model, Evaluator(model, open_dataset(found, config.data, size, space), split, config.eval, loaded)
 

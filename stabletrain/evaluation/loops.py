@@ -65,7 +65,7 @@ class Route:
         self._half = self._listed("half_step", [half]) if half else None
         if settings.loop.rest and space.kind == "discrete" and not space.idle:
             raise UserError(f"eval.loop.rest: {space.name} has no idle action to rest with. Set it to 0.")
-        if out == "recorded" and not space.opposites:
+        if out == "recorded" and not space.has_inverses:
             raise NoLoop(f"No loop can be formed: {space.name} has no opposite actions. Set data.actions.")
         if self._out is not None and back == "inverse" and not (able := space.invertible(self._out)).all():
             step = int(able.argmin())
@@ -102,6 +102,6 @@ class Route:
 
     def describe(self) -> dict[str, Any]:
         """Only what departs from the paper's loop is named, so that its scores compare across releases."""
-        names = None if self.outward is None else [self.space.names[i] for i in np.flatnonzero(self.outward)]
+        names = None if self.outward is None else self.space.label(self.outward)
         departures = self.settings.model_dump(exclude={"name"}, exclude_defaults=True)
         return {"outward_action": names, **({"loop": departures} if departures else {})}

@@ -28,7 +28,7 @@ def step_motion(before: Tensor, after: Tensor) -> np.ndarray:
 
 
 class TypicalMotion:
-    """The median motion of the recorded steps that took exactly a given action."""
+    """The median motion of the recorded steps that took a given action; a continuous one, within a quarter step."""
 
     def __init__(self, store: EpisodeStore, space: ActionSpace) -> None:
         self.store, self.space = store, space
@@ -39,7 +39,9 @@ class TypicalMotion:
         taken = (
             (episode, t)
             for episode in range(len(store))
-            for t in np.flatnonzero((self.space.encode(store.actions(episode)) == action).all(1))[:STEPS_PER_EPISODE]
+            for t in np.flatnonzero(np.abs(self.space.encode(store.actions(episode)) - action).max(1) <= 0.25)[
+                :STEPS_PER_EPISODE
+            ]
         )
         pairs = [store.frames(episode)[t : t + 2] for episode, t in islice(taken, MOST_STEPS)]
         if len(pairs) < FEWEST_STEPS:

@@ -12,6 +12,7 @@ from stabletrain.config.schema import Config, MethodSettings
 from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.errors import Problems, UserError
 from stabletrain.evaluation.evaluator import Evaluator, Ranks, load_distances
+from stabletrain.evaluation.loopnav import LoopNav
 from stabletrain.evaluation.loops import Route
 from stabletrain.evaluation.result import Result
 from stabletrain.files import digest
@@ -19,6 +20,7 @@ from stabletrain.loading import open_model
 from stabletrain.methods import METHODS, set_methods
 from stabletrain.models.base import WorldModel
 from stabletrain.outputs import CONFIG, check_out, read_marker
+from stabletrain.pixels import UNFITTED
 from stabletrain.resources import bundled, bundled_model
 
 _RELEASED = "eloialonso/diamond/csgo/"
@@ -80,11 +82,12 @@ def score_saved_model(config: Config, out: Path) -> Result:
         _set_methods(model, config.methods)
         Route(model.action_space, config.eval)
     with problems.noted():
-        found = find_data(config.data, model.frame_size if model else (1, 1))
+        found = find_data(config.data, model.frame_size if model else UNFITTED)
     with problems.noted():
         distances = load_distances(config.eval)
     problems.check()
     assert model is not None
+    loopnav = LoopNav(config, model.frame_size) if config.eval.loopnav else None
     dataset = open_dataset(found, config.data, model.frame_size, model.action_space)
     evaluator = Evaluator(model, dataset, "test", config.eval, distances)
     state = PartialState(cpu=not cuda)
@@ -92,8 +95,10 @@ def score_saved_model(config: Config, out: Path) -> Result:
         torch.set_float32_matmul_precision("high")  # as in training
     ranks = Ranks(state.process_index, state.num_processes, lambda value: gather_object([value]))
     result = evaluator.score(model.to(state.device, memory_format=torch.channels_last), ranks)
-    state.destroy_process_group()
     assert result is not None
+    if loopnav:
+        result.record["loopnav"] = loopnav.score_model(model, ranks)
+    state.destroy_process_group()
     result.record["model"]["settings"] = loaded.origin
     result.record["notes"] += dataset.notes
     trained_with = _defaults(config.model.checkpoint or "").get("data", {})

@@ -34,7 +34,9 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
             try:
                 model.extensions[name] = kind(model, own, seed)
             except NotImplementedError:
-                raise UserError(f"methods.{name}: {type(model).__name__} does not provide for it. Turn it off.") from None
+                raise UserError(
+                    f"methods.{name}: {type(model).__name__} does not provide for it. Turn it off."
+                ) from None
             if name in before:
                 model.extensions[name].load_state_dict(before[name].state_dict())
         elif name in before and kind.changes_network:

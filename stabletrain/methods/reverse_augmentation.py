@@ -8,7 +8,7 @@ from stabletrain.methods.base import Method
 
 class ReverseAugmentation(Method):
     def rewinding(self, space: ActionSpace) -> Rewinding:
-        if not space.opposites:
+        if not space.has_inverses:
             raise UserError(
                 f"methods.reverse_augmentation needs actions with opposites, and the action space "
                 f"{space.name} has none. Set data.actions, or use methods.inverse_prediction."

@@ -32,20 +32,30 @@ def _enlarged(video: np.ndarray, factor: int) -> np.ndarray:
 
 def film_strips(videos: Mapping[str, np.ndarray], turn: int | None = None) -> Image.Image:
     """A captioned row for each loop: its real first frame, the turning point in the middle, its last frame."""
-    count, _, height, width = next(iter(videos.values())).shape
+    count = len(next(iter(videos.values())))
     turn = turn or count // 2
     legs = [np.linspace(first, last, STRIP_FRAMES // 2 + 1) for first, last in ((0, turn), (turn, count - 1))]
     times = np.unique(np.concatenate(legs).round().astype(int))
+    names = {0: "a: real start", turn: "b: turn back", count - 1: "c: return"}
+    return _sheet({name: video[times] for name, video in videos.items()}, [names.get(t, f"step {t}") for t in times])
+
+
+def contact_sheet(videos: Mapping[str, np.ndarray]) -> Image.Image:
+    """A captioned row for each episode."""
+    return _sheet({name: video[:: -(-len(video) // STRIP_FRAMES)] for name, video in videos.items()}, [])
+
+
+def _sheet(rows: Mapping[str, np.ndarray], footers: list[str]) -> Image.Image:
+    height, width = next(iter(rows.values())).shape[2:]
     factor = -(-TILE_WIDTH // width)
     across, down = width * factor + _GAP, height * factor + _LINE
-    image = Image.new("RGB", (len(times) * across - _GAP, len(videos) * down + _LINE), "white")
+    image = Image.new("RGB", (max(map(len, rows.values())) * across - _GAP, len(rows) * down + _LINE), "white")
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(13)
-    names = {0: "a: real start", turn: "b: turn back", count - 1: "c: return"}
-    for column, time in enumerate(times):
-        draw.text((column * across, len(videos) * down + 3), names.get(time, f"step {time}"), "dimgray", font)
-    for row, (caption, video) in enumerate(videos.items()):
+    for column, footer in enumerate(footers):
+        draw.text((column * across, len(rows) * down + 3), footer, "dimgray", font)
+    for row, (caption, frames) in enumerate(rows.items()):
         draw.text((0, row * down + 3), caption, "black", font)
-        for column, frame in enumerate(_enlarged(video[times], factor)):
+        for column, frame in enumerate(_enlarged(frames, factor)):
             image.paste(Image.fromarray(frame), (column * across, row * down + _LINE))
     return image
 

@@ -9,6 +9,7 @@ from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.evaluation.result import FIRST_LOOPS, Result
 from stabletrain.files import replacing
 from stabletrain.outputs import REPORT, locked, write_config, write_marker
+from stabletrain.report.loopnav import write_loopnav
 from stabletrain.report.page import Section, honesty_sections, write_page
 from stabletrain.report.pictures import data_url, film_strips
 from stabletrain.report.plots import Curve, curves_figure, figure_url, length_figure, similarity_figure
@@ -75,6 +76,15 @@ def write_evaluation(out: Path, command: str, config: Config, name: str, result:
     with locked(out):
         write_marker(out, command)
         write_config(out, config)
+        if loopnav := result.record.pop("loopnav", None):
+            write_loopnav(out, loopnav)
         write_run_report(out, config, {name: result}, [], result.record["notes"])
         result.save(out)
     say(f"Report: {out / REPORT}")
+
+
+def write_loopnav_scoring(out: Path, config: Config, record: dict[str, Any]) -> None:
+    with locked(out):
+        write_marker(out, "score")
+        write_config(out, config)
+        write_loopnav(out, record)

@@ -11,12 +11,14 @@ from stabletrain.data.dataset import Dataset, find_data, open_dataset
 from stabletrain.data.windows import Clips
 from stabletrain.errors import Problems, UserError
 from stabletrain.evaluation.evaluator import Evaluator, load_distances
+from stabletrain.evaluation.loopnav import LoopNav
 from stabletrain.evaluation.loops import NoLoop, Route
 from stabletrain.files import digest
 from stabletrain.loading import open_model
 from stabletrain.methods import attached, set_methods
 from stabletrain.models.base import Moments, WorldModel
 from stabletrain.outputs import CONFIG, check_out
+from stabletrain.pixels import UNFITTED
 from stabletrain.randomness import generator
 from stabletrain.tensor_files import tensors_sha256
 from stabletrain.terminal import say
@@ -36,6 +38,7 @@ class Prepared:
     """For run.json: fingerprints of the inputs, the W&B run's id, and notes on the run."""
     running_log: dict[str, float] | None
     """From the checkpoint, if the run resumes from one."""
+    loopnav: LoopNav | None = None
 
 
 def _check_episodes(config: Config, dataset: Dataset) -> None:
@@ -130,13 +133,14 @@ def prepare(config: Config, out: Path) -> Prepared:
         opened.model.check_training(config.train)
         scored = scored and _has_loop(config, opened)
     with problems.noted():
-        found = find_data(config.data, opened.model.frame_size if opened else (1, 1))
+        found = find_data(config.data, opened.model.frame_size if opened else UNFITTED)
     with problems.noted():
         distances = load_distances(config.eval) if scored else {}
     problems.check()
     assert opened is not None
 
     model, state = opened.model, earlier.checkpoint[1] if earlier and earlier.checkpoint else None
+    loopnav = LoopNav(config, model.frame_size) if config.eval.loopnav else None
     dataset = open_dataset(found, config.data, model.frame_size, model.action_space)
     space = ActionSpace.named(config.data.actions) if config.data.actions else model.action_space
     fingerprints = opened.fingerprints | {
@@ -151,12 +155,12 @@ def prepare(config: Config, out: Path) -> Prepared:
     if scored:
         validation, test = (Evaluator(model, dataset, name, config.eval, distances) for name in ("validation", "test"))
         evaluators = validation, test
-        for note in dataset.notes:
-            say(note)
+    for note in dataset.notes if scored or dataset.store.skipped else []:
+        say(note)
     notes = opened.notes + dataset.notes + ([] if state else _calibrate(model, dataset))
     module = FineTuner(model, _clips(config, model, dataset), config.train, config.seed, opened.moments)
     if state:
         module.restore(state)
     marker = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes}
     marker = {key: earlier.marker[key] for key in marker} if earlier else marker
-    return Prepared(module, launch, evaluators, marker, state["log"] if state else None)
+    return Prepared(module, launch, evaluators, marker, state["log"] if state else None, loopnav)

@@ -8,6 +8,8 @@ from stabletrain.config.schema import Config
 from stabletrain.errors import RunError
 from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.outputs import REPORT, locked, read_marker, write_config, write_marker
+from stabletrain.report.loopnav import FILES as LOOPNAV_FILES
+from stabletrain.report.loopnav import write_loopnav
 from stabletrain.report.run_page import write_run_report
 from stabletrain.report.text import print_scores
 from stabletrain.terminal import process_rank, say
@@ -15,6 +17,7 @@ from stabletrain.training.checkpoints import Checkpoints
 from stabletrain.training.dashboard import Dashboard
 from stabletrain.training.interruption import Interruption
 from stabletrain.training.journal import Journal, TrainingLog
+from stabletrain.training.launch import current_ranks
 from stabletrain.training.module import StepCallback
 from stabletrain.training.preparation import Prepared, prepare
 from stabletrain.training.progress import ProgressDisplay
@@ -69,12 +72,16 @@ def _fit(config: Config, out: Path, run: Prepared, first_rank: bool) -> None:
             write_marker(out, "train", **run.marker)
             write_config(out, config)
             if module.first_step < train.steps:  # they would describe an earlier model than model/
-                for name in (SCORES, REPORT):
+                for name in (SCORES, REPORT, *LOOPNAV_FILES):
                     (out / name).unlink(missing_ok=True)
             journal.open()
         trainer.fit(module)
         if first_rank:
             _conclude(config, out, run, log)
+    if run.loopnav:
+        record = run.loopnav.score_model(module.world_model.to(trainer.strategy.root_device), current_ranks())
+        if first_rank:
+            write_loopnav(out, record)
 
 
 def train(config: Config) -> None:

@@ -86,7 +86,8 @@ def _regress(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _basis(space: ActionSpace) -> np.ndarray:
     """(A,K): a column for each pair of opposites, so that they cancel exactly, and for each other action."""
-    eye, inverse = np.eye(space.size), space.inverse_index
+    eye = np.eye(space.size)
+    inverse = [-1 if name in space.axes else j for name, j in zip(space.names, space.inverse_index, strict=True)]
     columns = [eye[i] - (eye[j] if j >= 0 else 0) for i, j in enumerate(inverse) if j < 0 or j > i]
     return np.array(columns).reshape(-1, space.size).T
 

@@ -54,8 +54,8 @@ class Denoiser(nn.Module):
         c_context = torch.zeros_like(sigma) if given.sigma_context is None else given.sigma_context.log() / 4
         context = given.context / self.diffusion["sigma_data"]
         inputs = [guidance.inputs for guidance in given.guidance]
-        arguments = (c_in * x, c_noise, context, c_context, given.actions, *inputs)
-        output, features = self.runner(self.inner_model.output_and_features, *arguments)
+        arguments = (c_noise, context, c_context, given.actions, *inputs)
+        output, features = self.runner(self.inner_model.output_and_features, c_in * x, *arguments)
         for guidance in given.guidance:
             estimate = c_skip * x + c_out * output
             output = output + (guidance.amend(estimate, features) - estimate) / c_out

@@ -82,7 +82,10 @@ class Process(nn.Module):
     def moved(self, output: Tensor, levels: Tensor, change: Tensor) -> Tensor:
         """The output whose x̂ is greater by `change`."""
         a, b = self.scales(levels)
-        return output + change * {"pred_v": -1 / b, "pred_x0": 1, "pred_noise": -a / b}[self.settings.objective]
+        return (
+            output
+            + change * {"pred_v": -1 / b, "pred_x0": torch.ones_like(a), "pred_noise": -a / b}[self.settings.objective]
+        )
 
     def weights(self, levels: Tensor) -> Tensor:
         """Fused SNR weighting, which credits a token with the signal in the tokens before it."""

@@ -13,7 +13,8 @@ from stabletrain.inert_pickle import Inert
 
 def _values(root: Inert, path: Path) -> dict[str, Any]:
     """The leaves of a pickled OmegaConf tree, by dotted key. Lists hold nothing that the tensors do not."""
-    values, pending = {}, [("", root)]
+    values: dict[str, Any] = {}
+    pending = [("", root)]
     for _ in range(MAX_VALUES):
         if not pending:
             return values

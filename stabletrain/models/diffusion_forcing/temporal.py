@@ -33,7 +33,7 @@ class TemporalForcing(ForcingModel):
         inputs = None if inputs is None else F.pad(inputs, (0, 0, 0, 0, 0, 0, first, 0))
         output, features = self.runner(self.unet, noisy, self.unet.embed(levels, self.condition(rows)), inputs)
         output = output.float()
-        guided = self.amended(*(part[:, first:] for part in (output, noisy, levels, features)), guides)  # type: ignore[call-arg]
+        guided = self.amended(output[:, first:], noisy[:, first:], levels[:, first:], features[:, first:], guides)
         return torch.cat([output[:, :first], guided], dim=1)
 
     def begin(self, context: Tensor, rows: Tensor, noise: Noise) -> History:
