@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from stabletrain.evaluation.interface import evaluate
     from stabletrain.loading import load
     from stabletrain.metrics.stability import ws_score
+    from stabletrain.playing.environment import WorldEnv
     from stabletrain.training.callback import WorldStability
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "WorldStability", "evaluate", "load", "score", "ws_score"]
+__all__ = ["UserError", "WorldEnv", "WorldStability", "evaluate", "load", "score", "ws_score"]
 
 # Resolved on first use, so that the command line starts without importing torch.
 _HOMES = {
+    "WorldEnv": "stabletrain.playing.environment",
     "WorldStability": "stabletrain.training.callback",
     "evaluate": "stabletrain.evaluation.interface",
     "load": "stabletrain.loading",

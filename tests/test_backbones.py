@@ -5,32 +5,20 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from support import FORCING, finish, launch, random_frames, rows, same_weights, scores, tiny_model, weights, write_teco
+from support import FORCING, finish, launch, random_frames, rows, same_weights, scores, weights, write_teco
+from tiny import BACKBONES, remembering, tiny
 
 import stabletrain
-from stabletrain.actions import ActionSpace
 from stabletrain.config.schema import MethodSettings
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.loading import save_model
 from stabletrain.methods import METHODS, set_methods
 
-BACKBONES = ["diamond", "rnn", "main"]
 SETTINGS = {
     "long_context": {"length": 8},
     "memory": {"history": 3, "fov": 90},
     "inverse_prediction": {"share": 0.2},  # so that many steps use no inverse row
 }
-
-
-def tiny(backbone):
-    """With DMLab's actions, at 8×8. Both Diffusion Forcing models draw two frames at a time."""
-    torch.manual_seed(0)
-    name = {"rnn": "rnn_b", "main": "main_b"}.get(backbone)
-    model = stabletrain.load(FORCING / f"{name}.ckpt", sampler={"steps": 1}) if name else tiny_model()
-    for key in model.reset_actions(ActionSpace.named("dmlab")):
-        torch.nn.init.normal_(model.get_parameter(key), std=0.3)
-    model.resize([8, 8])
-    return model
 
 
 @pytest.fixture(scope="session")
@@ -92,16 +80,6 @@ def test_two_ranks_equal_one_with_every_method(backbone, recipes, cli):
     moved, apart = (torch.cat([(one[key] - other[key]).flatten() for key in start]).norm() for other in (start, two))
     assert apart < 0.01 * moved
     assert scores("one")["scores"]["ws_mse"]["mean"] == pytest.approx(scores("two")["scores"]["ws_mse"]["mean"], 0.02)
-
-
-def remembering(backbone):
-    model = tiny(backbone)
-    set_methods(model, MethodSettings(memory=True))
-    memory = model.extensions["memory"]
-    memory.camera.steps[:2, 3] = torch.tensor([17.0, -17])
-    for weight in memory.parameters():
-        torch.nn.init.normal_(weight, std=0.02)
-    return model
 
 
 @pytest.mark.parametrize("alignment", ["into", "out_of"])

@@ -9,12 +9,12 @@ data:
   path: data/doom-teco
   actions: dmlab
 train:
-  steps: 4000
+  steps: 2800
   batch_size: 6
   optimizer: muon
   lr: 3e-3
   warmup_steps: 50
-  decay_share: 0.5
+  decay_share: 0.3
   targets: 2
   contexts: real
   padding: repeat

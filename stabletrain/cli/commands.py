@@ -204,6 +204,29 @@ def inspect(target: Annotated[str, Argument(help="A model, or a dataset.")], set
 
 
 @app.command()
+def play(
+    words: Annotated[list[str], Argument(metavar="MODEL [MODEL] [KEY=VALUE]...", help="One or two models.")],
+    port: Annotated[int, Option(min=0, max=65535, help="On loopback. 0 takes any free one.")] = 8765,
+) -> None:
+    """Walk around in a model, or in two side by side, in your browser.
+
+    It takes data.*, model.*, seed and out, the folder for saved walks.
+    """
+    from stabletrain.config.resolve import parse_overrides, validate
+    from stabletrain.config.schema import Config
+    from stabletrain.errors import UserError
+
+    models = [word for word in words if "=" not in word or Path(word).exists()]
+    overrides = parse_overrides([word for word in words if word not in models])
+    validate(Config, overrides)
+    if len(models) not in (1, 2):
+        raise UserError("Name one model or two, as in: stabletrain play doom-small runs/quickstart")
+    from stabletrain.playing import server
+
+    server.play(models, overrides, port)
+
+
+@app.command()
 def recipes(
     name: Annotated[str | None, Argument(help="The recipe to print or copy.")] = None,
     to: Annotated[Path | None, Option(help="Copy it to this new file.")] = None,

@@ -20,12 +20,15 @@ from stabletrain.pixels import UNFITTED
 Data = str | os.PathLike[str] | Mapping[str, Any]
 
 
+def data_section(data: Data | None) -> dict[str, Any]:
+    return dict(data) if isinstance(data, Mapping) else {"path": data and os.fspath(data)}
+
+
 def python_config(
     data: Data | None, actions: str | None, distances: Distances | None, settings: dict[str, Any]
 ) -> Config:
     """`settings` are the keys of `eval`, and `data` is a path or the keys of `data`."""
-    section = dict(data) if isinstance(data, Mapping) else {"path": data and os.fspath(data)}
-    section |= {"actions": os.fspath(actions)} if actions else {}
+    section = data_section(data) | ({"actions": os.fspath(actions)} if actions else {})
     if isinstance(distances, str):
         raise UserError(f"distances is a list, as in distances=[{distances!r}].")
     if names := [name for name in distances or [] if isinstance(name, str) and not isinstance(distances, Mapping)]:

@@ -16,9 +16,8 @@ from stabletrain.evaluation.loopnav import LoopNav
 from stabletrain.evaluation.loops import Route
 from stabletrain.evaluation.result import Result
 from stabletrain.files import digest
-from stabletrain.loading import open_model
+from stabletrain.loading import Loaded, open_model
 from stabletrain.methods import METHODS, set_methods
-from stabletrain.models.base import WorldModel
 from stabletrain.outputs import CONFIG, check_out, read_marker
 from stabletrain.pixels import UNFITTED
 from stabletrain.resources import bundled, bundled_model
@@ -26,7 +25,7 @@ from stabletrain.resources import bundled, bundled_model
 _RELEASED = "eloialonso/diamond/csgo/"
 
 
-def _defaults(reference: str) -> dict[str, Any]:
+def usual_settings(reference: str) -> dict[str, Any]:
     """A run is scored as it was in training, the bundled model on Doom, and the released one on its spawns."""
     path = Path(reference).expanduser()
     for folder in [path, *path.absolute().parents[:2]] if path.is_dir() else []:  # model/, checkpoints/best/
@@ -42,7 +41,7 @@ def _defaults(reference: str) -> dict[str, Any]:
 
 
 def evaluation_config(reference: str, overrides: dict[str, Any]) -> Config:
-    config = validate(Config, merge(merge(_defaults(reference), overrides), {"model": {"checkpoint": reference}}))
+    config = validate(Config, merge(merge(usual_settings(reference), overrides), {"model": {"checkpoint": reference}}))
     if unused := [key for key in flatten(overrides) if key.startswith("train.") and key != "train.accelerator"]:
         raise UserError(
             f"{', '.join(unused)}: `evaluate` does not train. Leave it out; for several devices, use "
@@ -59,13 +58,16 @@ def evaluation_config(reference: str, overrides: dict[str, Any]) -> Config:
     return config
 
 
-def _set_methods(model: WorldModel, settings: MethodSettings) -> None:
+def open_for_sampling(config: Config) -> Loaded:
     """The model keeps its own methods, but for those that the user names."""
+    loaded, settings = open_model(config), config.methods
+    model = loaded.model
     named = {name: settings.model_dump()[name] for name in settings.model_fields_set}
     saved = model.config["methods"]
     if untrained := [name for name in named if METHODS[name].needs_training and named[name] != saved.get(name)]:
         raise UserError(f"methods.{untrained[0]} takes effect only through training. Use `stabletrain train`.")
     set_methods(model, validate(MethodSettings, saved | named))
+    return loaded
 
 
 def score_saved_model(config: Config, out: Path) -> Result:
@@ -77,9 +79,8 @@ def score_saved_model(config: Config, out: Path) -> Result:
     with problems.noted():
         check_out(out, "evaluate")
     with problems.noted():
-        loaded = open_model(config)
+        loaded = open_for_sampling(config)
         model = loaded.model
-        _set_methods(model, config.methods)
         Route(model.action_space, config.eval)
     with problems.noted():
         found = find_data(config.data, model.frame_size if model else UNFITTED)
@@ -101,7 +102,7 @@ def score_saved_model(config: Config, out: Path) -> Result:
     state.destroy_process_group()
     result.record["model"]["settings"] = loaded.origin
     result.record["notes"] += dataset.notes
-    trained_with = _defaults(config.model.checkpoint or "").get("data", {})
+    trained_with = usual_settings(config.model.checkpoint or "").get("data", {})
     if trained_with.get("test_split", config.data.test_split) != config.data.test_split:
         result.record["notes"].append("data.test_split is not the run's, so it may have trained on these episodes.")
     return result

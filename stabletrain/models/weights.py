@@ -23,6 +23,7 @@ def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], origin: Path
     if found := [f"{len(keys)} {fault} (such as {keys[0]})" for fault, keys in faults.items() if keys]:
         raise UserError(f"{origin} has unusable tensors: {'; '.join(found)}. Use an undamaged checkpoint.")
     model.load_state_dict({key: tensor.float().contiguous() for key, tensor in tensors.items()}, assign=True)
+    model.to(memory_format=torch.channels_last)
 
 
 def write_upstream_pair(path: Path, content: Any, settings: str) -> list[Path]:

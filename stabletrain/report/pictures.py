@@ -63,10 +63,10 @@ def _sheet(rows: Mapping[str, np.ndarray], footers: list[str]) -> Image.Image:
 def write_video(video: np.ndarray, path: Path) -> None:
     import av
 
-    frames = _enlarged(video, 2 * -(-TILE_WIDTH // video.shape[3]))  # H.264 needs even sides
-    with av.open(str(path), "w") as container:
+    factor = 2 * -(-TILE_WIDTH // video.shape[3])  # H.264 needs even sides
+    with av.open(str(path), "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=10)
-        stream.height, stream.width = frames.shape[1:3]
-        for frame in frames:
+        stream.height, stream.width = (side * factor for side in video.shape[2:])
+        for frame in (_enlarged(one[None], factor)[0] for one in video):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())

@@ -1,0 +1,29 @@
+"""Real frames to begin from."""
+
+import numpy as np
+
+from stabletrain.config.schema import DataSettings
+from stabletrain.config.scoring import EvalSettings
+from stabletrain.data.dataset import find_data, open_dataset
+from stabletrain.evaluation.protocol import choose_starts
+from stabletrain.models.base import World, WorldModel
+
+
+class Starts:
+    """Held-out frames, where the data has any."""
+
+    def __init__(self, settings: DataSettings, model: WorldModel) -> None:
+        model.require_actions()
+        found = find_data(settings, model.frame_size)
+        dataset = open_dataset(found, settings, model.frame_size, model.action_space)
+        self.store, self.episodes = dataset.store, dataset.splits.test or dataset.splits.train
+
+    def begin(self, model: WorldModel, seed: int) -> tuple[World, np.ndarray]:
+        """A world of one row, and its last real frame."""
+        store, start = self.store, choose_starts(self.store, self.episodes, EvalSettings(episodes=1, seed=seed))[0][0]
+        frames, poses = np.array(store.frames(start.episode)[start.frames]), store.poses(start.episode)
+        actions = model.action_space.encode(store.actions(start.episode)[start.actions])
+        world = model.start(
+            frames[None], actions[None], start.seed, None if poses is None else poses[None, start.frames]
+        )
+        return world, frames[-1]
