@@ -25,12 +25,16 @@ def main() -> None:
     parser.add_argument("--only", help="work only on the runs whose names match this pattern, and write no report")
     parser.add_argument("--page", type=Path, help="also bring the tables and pictures of this page up to date")
     arguments = parser.parse_intermixed_args()
+    from formats import run_forcing, run_loopnav
+    from perturbations import run_perturbations
     from plan import runs
-    from work import finish
+    from work import finish, train_and_score
 
-    chosen = [run for run in runs() if re.search(arguments.only or "", run.name)]
+    jobs = {"Forcing": run_forcing, "LoopNav": run_loopnav, "Perturbations": run_perturbations}
+    jobs |= {run.name: partial(train_and_score, run) for run in runs()}
+    chosen = {name: job for name, job in jobs.items() if re.search(arguments.only or "", name)}
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(partial(finish, out=arguments.out, words=tuple(arguments.settings)), chosen))
+        list(pool.map(partial(finish, out=arguments.out, words=tuple(arguments.settings)), chosen, chosen.values()))
     if not arguments.only:
         from page import write
 

@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from formats import forcing_table, loopnav_table
+from perturbations import perturbations_table
 from plan import AT_EIGHT, PARTS, SEEDED, table_recipe
 from speed import frame_ratios, training_ratios
 from work import load, run_folder, score_folder
@@ -180,6 +182,9 @@ TABLES = {
     "context": context_table,
     "parts": parts_table,
     "drift": drift_table,
+    "forcing": lambda results: forcing_table(results.out),
+    "loopnav": lambda results: loopnav_table(results.out),
+    "perturbations": lambda results: perturbations_table(results.out),
 }
 
 

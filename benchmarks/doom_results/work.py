@@ -1,6 +1,7 @@
 """Training and scoring one run of the plan. Whatever is finished is left as it is."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def evaluator(course: str, words: tuple[str, ...], references: bool) -> Evaluato
     return Evaluator(base, dataset, "test", config.eval, load_distances(config.eval), references)
 
 
-def _finish(run: Run, out: Path, words: tuple[str, ...]) -> None:
+def train_and_score(run: Run, out: Path, words: tuple[str, ...]) -> None:
     folder = run_folder(out, run.name)
     if run.settings and not (folder / REPORT).exists():
         unscored = {"out": str(folder), "eval": {"every": 0}, "wandb": {"mode": "disabled"}}
@@ -64,12 +65,12 @@ def _finish(run: Run, out: Path, words: tuple[str, ...]) -> None:
             print(f"{run.name}, {target.name}: {score_line(result)}", flush=True)
 
 
-def finish(run: Run, out: Path, words: tuple[str, ...]) -> None:
+def finish(name: str, job: Callable[[Path, tuple[str, ...]], None], out: Path, words: tuple[str, ...]) -> None:
     """Unless another process is at it."""
     (out / "locks").mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(out / "locks" / run_folder(out, run.name).name, timeout=0).acquire()
+        lock = FileLock(out / "locks" / run_folder(out, name).name, timeout=0).acquire()
     except Timeout:
         return
     with lock:
-        _finish(run, out, words)
+        job(out, words)

@@ -26,7 +26,7 @@ SPLITS = {"train": "train", "val": "validation", "test": "test"}
 
 def clip_name(path: str) -> str:
     """`TASK/location/range/stem`, from any path that ends in a clip's file."""
-    parts = re.sub(r"\.(avi|json|mp4|npz)$", "", path.replace("\\", "/")).split("/")[-4:]
+    parts = re.sub(r"\.(avi|json|mp4|mov|mkv|webm|gif|npy)$", "", path.replace("\\", "/")).split("/")[-4:]
     return "/".join([TASKS.get(parts[0], parts[0]), *parts[1:]])
 
 

@@ -50,6 +50,16 @@ class ModulatedNorm(nn.Module):
         scale, shift = self.linear(cond)[:, :, None, None].chunk(2, dim=1)
         return torch.addcmul(shift, F.group_norm(x, _groups(x.shape[1])), 1 + scale)
 
+    def activated(self, x: Tensor, cond: Tensor) -> Tensor:
+        """The same with SiLU. Without gradients it makes one tensor in place of three, which keeps it in the cache."""
+        if torch.is_grad_enabled() or x.is_cuda:
+            return F.silu(self(x, cond))
+        scale, shift = self.linear(cond).chunk(2, dim=1)
+        if len(x) == 1:
+            return F.silu(F.group_norm(x, _groups(x.shape[1]), scale[0] + 1, shift[0]), inplace=True)
+        y = F.group_norm(x, _groups(x.shape[1]))
+        return F.silu(torch.addcmul(shift[..., None, None], y, scale[..., None, None] + 1, out=y), inplace=True)
+
 
 class Attention(nn.Module):
     def __init__(self, channels: int) -> None:
@@ -80,9 +90,9 @@ class ResidualBlock(nn.Module):
         nn.init.zeros_(self.conv2.weight)
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
-        y = self.conv1(F.silu(self.norm1(x, cond)))
-        y = self.conv2(F.silu(self.norm2(y, cond)))
-        return self.attn(y + self.proj(x))
+        y = self.conv1(self.norm1.activated(x, cond))
+        y = self.conv2(self.norm2.activated(y, cond))
+        return self.attn(y.add_(self.proj(x)))
 
 
 class Stage(nn.Module):
