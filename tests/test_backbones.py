@@ -126,7 +126,13 @@ def test_graphs_change_nothing_and_follow_the_weights(backbone):
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_the_fast_path_trains_and_scores_on_a_gpu(backbone, recipes, cli):
     command = ["train", recipes(backbone, *METHODS), "eval.every=3", "train.log_every=1"]
-    fast = ["train.precision=bf16-mixed", "train.checkpoint_activations=true", "eval.precision=bf16", "train.workers=2"]
+    fast = [
+        "train.precision=bf16-mixed",
+        "train.checkpoint_activations=true",
+        "eval.precision=bf16",
+        "eval.graphs=true",
+        "train.workers=2",
+    ]
     cli(*command, "out=cpu")
     cli(*command, *fast, "train.accelerator=cuda", f"train.compile={backbone == 'diamond'}", "out=gpu")
     assert rows("gpu", "train")[0]["loss"] == pytest.approx(rows("cpu", "train")[0]["loss"], rel=0.05)

@@ -6,21 +6,26 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import torch
 from plain import plain_copy
-from work import DEVICE, GPU, Size, build, compare, rollouts, training
+from torch.utils.data import default_collate
+from work import DEVICE, GPU, Size, build, compare, rollouts, seconds, training
 
 import stabletrain
+from stabletrain.config.resolve import resolve_recipe
 from stabletrain.config.schema import DataSettings, MethodSettings, TrainSettings
 from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.data.windows import Clips
 from stabletrain.evaluation.paired import difference
 from stabletrain.methods import METHODS, set_methods
 from stabletrain.report.text import score_text
-from stabletrain.training.samples import WindowSamples
+from stabletrain.training.optimizers import build_optimizer
+from stabletrain.training.preparation import prepare
+from stabletrain.training.samples import StreamSamples, WindowSamples
 
 
 def train(size: Size) -> None:
@@ -153,6 +158,34 @@ def ranks(size: Size) -> None:
     print("Training, by ranks:", ", ".join(f"{n} {rate / rates[1]:.2f}×" for n, rate in rates.items()), flush=True)
 
 
+def callback(size: Size) -> None:
+    """The share of a Doom recipe's run that scoring takes, scaled up from 16 loops and from single steps."""
+    for recipe in ("doom/control", "doom/memory"):
+        with tempfile.TemporaryDirectory() as name:
+            words = ["eval.distances=[dino,mse]", "data.record.episodes=40", "eval.validation_episodes=16"]
+            full, config = resolve_recipe(recipe, []), resolve_recipe(recipe, [*words, "eval.episodes=16"])
+            run = prepare(config, Path(name, "run"))
+        module, (validation, test), train = run.module.to(DEVICE), run.evaluators, full.train
+        samples, optimizer = StreamSamples(module.clips, train, 0), build_optimizer(module.model, train, {})
+        batch = {k: v.to(DEVICE) for k, v in default_collate([samples[i] for i in range(train.batch_size)]).items()}
+        module.pool.frames = module.pool.frames.to(DEVICE)
+
+        def step(module=module, batch=batch, optimizer=optimizer) -> None:
+            module.training_step(batch, 0).backward()
+            optimizer.step()
+
+        training_time = train.steps * np.median(seconds({"": step}, 15)[""])
+        marks = [time.perf_counter()]
+        for evaluator in (test, validation):  # the first also makes the reference rows
+            evaluator.score(module.model)
+            marks.append(time.perf_counter())
+        first, later = np.diff(marks) / 16
+        curve = (train.steps // full.eval.every + 1) * (full.eval.validation_episodes or full.eval.episodes) * later
+        report = full.eval.episodes * (first + later)
+        total = training_time + curve + report
+        print(f"{recipe}: the curve takes {curve / total:.0%} of the run, and the test scores {report / total:.0%}")
+
+
 def fast_path(size: Size) -> None:
     """The bundled model's WS in bfloat16, with graphs on a GPU, against plain float32 on the same loops."""
     model, data = stabletrain.load("doom-small").to(DEVICE), {"record": {"episodes": 64, "length": 64, "hold_out": 2}}
@@ -166,4 +199,4 @@ def fast_path(size: Size) -> None:
         raise SystemExit("The fast path changes WS by more than its interval.")
 
 
-PARTS = {part.__name__: part for part in (train, rollout, memory, methods, growth, loader, ranks, fast_path)}
+PARTS = {part.__name__: part for part in (train, rollout, memory, methods, growth, loader, ranks, callback, fast_path)}

@@ -13,3 +13,4 @@ train:
   save_every: 200
 eval:
   every: 1000
+  validation_episodes: 16

@@ -108,8 +108,8 @@ class EvalSettings(Section):
     """Loops generated at a time."""
     precision: Literal["float32", "bf16"] = "float32"
     """The network's arithmetic in rollouts. The sampler and the metrics stay in float32."""
-    graphs: bool = True
-    """On a GPU, replay the network as a CUDA graph. It changes no result."""
+    graphs: bool = False
+    """On a GPU, replay the network as a CUDA graph. The arithmetic stays the same."""
     validation_episodes: Count | None = None
     """Loops behind each point of the curve in training. Unset: `eval.episodes`."""
     lpips: LpipsSettings = LpipsSettings()

@@ -92,6 +92,11 @@ class WorldModel(ModelMixin, ConfigMixin):
         self.frame_size_is_assumed = False  # it comes from a preset, and no file confirms it
 
     @property
+    def device(self) -> torch.device:
+        """Diffusers' own searches every module for offloading hooks, which costs a small model 5% of a frame."""
+        return next(self.parameters()).device
+
+    @property
     def frame_size(self) -> tuple[int, int]:
         return tuple(self.config["frame_size"])
 

@@ -25,7 +25,8 @@ def build_optimizer(model: WorldModel, train: TrainSettings, moments: Moments) -
         return Muon([*groups, {"params": muon, "muon": True}], lr=train.lr, weight_decay=train.weight_decay)
     if train.optimizer == "soap":
         return Soap(groups, lr=train.lr, weight_decay=train.weight_decay)
-    optimizer = torch.optim.AdamW(groups, train.lr, (0.9, train.beta2), weight_decay=train.weight_decay, fused=True)
+    fused = train.precision == "float32" or None  # under mixed precision, Lightning cannot clip for a fused one
+    optimizer = torch.optim.AdamW(groups, train.lr, (0.9, train.beta2), weight_decay=train.weight_decay, fused=fused)
     for name, state in moments.items():
         weight = model.get_parameter(name)
         optimizer.state[weight] = {
