@@ -68,6 +68,7 @@ def test_ids_and_names(tmp_path):
         (CLEAN.replace("fire", "fier"), "none for fire"),
         (CLEAN.partition("\n")[2], "no header"),
         ("action\ngo\nfier\n", "row 3: 'fier' is not an action. Did you mean fire"),
+        ("frame,action\n-,\n0,go\n", "row 2: it has no frame number"),
         ("frame,action\n0,go\n2,go\n", "row 3: frame is 2 where 1"),
     ],
 )

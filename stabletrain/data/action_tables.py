@@ -73,6 +73,8 @@ class ActionReader:
         if by_column and (missing := [n for k, n in self.names.items() if k not in given and n not in self.space.idle]):
             raise UserError(f"{path} has no column {ACTION}, and none for {', '.join(missing[:8])}. Add them.")
         _check_order(table)
+        if not by_column and all(cells.get(ACTION) == "" for _, cells in table.rows):
+            raise UserError(f"{path}: the column {ACTION} is empty. Fill it in.")
         if not by_column and (lacking := [line for line, cells in table.rows if ACTION not in cells]):
             raise table.fault(lacking[0], f"it has no {ACTION}. Add it.")
         rows = [
@@ -85,6 +87,8 @@ class ActionReader:
 def _check_order(table: Table) -> None:
     for column in COUNTERS:
         cells = [(line, key(row.get(column))) for line, row in table.rows]
+        if cells and not cells[0][1].isdecimal() and cells[1:] and all(cell.isdecimal() for _, cell in cells[1:]):
+            raise table.fault(cells[0][0], f"it has no {column} number, like a row of units. Remove it, or number it.")
         if cells and all(cell.isdecimal() for _, cell in cells):
             for expected, (line, cell) in enumerate(cells, int(cells[0][1])):
                 if int(cell) != expected:

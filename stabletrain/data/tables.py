@@ -55,7 +55,7 @@ class Table:
         except ValueError:
             raise self.fault(line, f"{column} is {str(cell)[:40]!r}, which is not a number. Correct it.") from None
         if not math.isfinite(value) or abs(value) > 1e30:
-            raise self.fault(line, f"{column} is {cell}, which is NaN or infinite. Correct it.")
+            raise self.fault(line, f"{column} is {cell}, and NaN or infinite values are no use. Correct it.")
         return value
 
 
