@@ -43,7 +43,8 @@ def forcing_scores(out: Path, name: str) -> Path:
 def run_forcing(out: Path, words: tuple[str, ...]) -> None:
     data, base = out / "data/doom-teco", run_folder(out, "Forcing Base")
     record(RecordCommand(format="teco", out=str(data), episodes=200, length=100, frame_size=[24, 24], clearance=40))
-    _train("doom/forcing-pretrain", base, REPORT, f"data.path={data}")
+    _train("doom/forcing-pretrain", first := run_folder(out, "Forcing pretrained"), REPORT, f"data.path={data}")
+    _train("doom/forcing-base", base, REPORT, f"data.path={data}", f"model.checkpoint={first}")
     common = [*words, f"data.path={data}", f"model.checkpoint={base}"]
     for name, own in {"Base": [], **FORCING}.items():
         config = _train("doom/forcing", folder := run_folder(out, f"Forcing {name}"), REPORT, *common, *own)

@@ -1,13 +1,12 @@
-# Fine-tune the result of doom/forcing-pretrain with no method. Add one with methods.memory=true, for example.
+# Fine-tune the result of doom/forcing-base with no method. Add one with methods.memory=true, for example.
 #   stabletrain train doom/forcing
-extends: doom/forcing-pretrain
+extends: doom/forcing-base
 model:
-  new: false
-  checkpoint: runs/doom-forcing-pretrain
+  checkpoint: runs/doom-forcing-base
 train:
-  steps: 200
+  steps: 100
   lr: 1e-3
-  warmup_steps: 15
+  warmup_steps: 10
   decay_share: 0.4
 eval:
   length: 6

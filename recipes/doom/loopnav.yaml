@@ -8,7 +8,7 @@ data:
   path: data/doom-loops
   record: false
 train:
-  steps: 500
+  steps: 400
   lr: 1e-3
   weight_decay: 0.01
   gradient_clip: 1

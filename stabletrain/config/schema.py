@@ -70,6 +70,8 @@ class SamplerOverrides(Section):
     """1 is Euler, 2 is Heun."""
     s_cond: NonNegative | None = None
     """Noise added to the context before each step (CS:GO variant)."""
+    uncertainty_scale: NonNegative | None = None
+    """Diffusion Forcing's lag between the tokens of a chunk. `rnn` also repeats its last step so often."""
 
 
 class NoiseOverrides(Section):
@@ -78,7 +80,7 @@ class NoiseOverrides(Section):
     scale: NonNegative | None = None
     """Standard deviation of ln σ in training."""
     context: bool | None = None
-    """Whether training noises the context frames too (CS:GO variant)."""
+    """Whether training noises the context frames too (not the Atari variant)."""
 
 
 class ModelSettings(Section):

@@ -77,8 +77,8 @@ class DiamondModel(WorldModel):
 
     def configure(self, settings: ModelSettings) -> None:
         variant, dynamics, upsampling = (self.config[key] for key in ("variant", "dynamics", "upsampling"))
-        if settings.action_alignment:
-            raise UserError("model.action_alignment is for Diffusion Forcing. DIAMOND has only one, so unset it.")
+        if settings.action_alignment or settings.sampler.uncertainty_scale is not None:
+            raise UserError("model.action_alignment and model.sampler.uncertainty_scale are not DIAMOND's. Unset them.")
         sampler = dynamics["sampler"]
         if name := settings.sampler.preset:
             sampler = asdict(presets.SAMPLERS[variant][name])

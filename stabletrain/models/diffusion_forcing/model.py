@@ -45,6 +45,7 @@ class ForcingModel(WorldModel):
         timesteps: int = 1000,
         action_alignment: str | None = None,
         learned_start: bool = False,
+        training_noise: dict[str, Any] | None = None,
         methods: dict[str, Any] | None = None,
         format: int = FORMAT,
     ) -> None:
@@ -105,9 +106,15 @@ class ForcingModel(WorldModel):
             )
 
     def configure(self, settings: ModelSettings) -> None:
-        given = settings.model_dump(include={"sampler", "noise"}, exclude_none=True)
-        if others := [f"model.{part}.{key}" for part, keys in given.items() for key in keys if key != "steps"]:
-            raise UserError(f"{', '.join(others)}: Diffusion Forcing has only model.sampler.steps. Unset the rest.")
+        given = settings.sampler.model_dump(exclude={"steps", "uncertainty_scale"}, exclude_none=True)
+        if others := [f"model.sampler.{key}" for key in given]:
+            raise UserError(f"{', '.join(others)}: Diffusion Forcing has only steps and uncertainty_scale. Unset it.")
+        noise = (self.config["training_noise"] or {}) | settings.noise.model_dump(exclude_none=True)
+        if ("loc" in noise) != ("scale" in noise):
+            raise UserError("model.noise.loc and model.noise.scale replace even noise levels together. Set both.")
+        self.register_to_config(training_noise=noise or None)
+        if (lag := settings.sampler.uncertainty_scale) is not None:
+            self.change_settings(uncertainty_scale=lag)
         if steps := settings.sampler.steps:
             if steps > self.process.count:
                 raise UserError(f"model.sampler.steps is above the model's {self.process.count} levels. Lower it.")
@@ -228,6 +235,18 @@ class ForcingModel(WorldModel):
         estimates = self.to_frames(process.estimates(output, noisy, levels)[0])
         return (errors * process.weights(levels)[..., None]).flatten(1), estimates
 
+    def _draw_levels(self, noise: Noise, count: int) -> Tensor:
+        """Evenly, as upstream, unless `model.noise` says otherwise."""
+        process, wanted = self.process, self.config["training_noise"] or {}
+        if "loc" in wanted:
+            sigmas = (noise.normal(count) * wanted["scale"] + wanted["loc"]).exp()
+            levels = torch.searchsorted(process.get_buffer("sqrt_recipm1_alphas_cumprod"), sigmas)
+        else:
+            levels = (noise.uniform(count) * process.count).long()
+        if not wanted.get("context", True):
+            levels[:, : self.context_length // self.frame_stack] = 0
+        return levels.clamp(max=process.count - 1)
+
     def predict(self, windows: Windows, noise: Noise, unroll: bool) -> Prediction:
         """Every token is noised and is part of the loss, the context too. So there is nothing to unroll."""
         frames, n, s = windows.frames, self.context_length, self.frame_stack
@@ -239,7 +258,7 @@ class ForcingModel(WorldModel):
                     follower.see(frames[:, t], generated=True)
             guides += [[f.guide(windows.actions[:, t - 1]) for f in followers] for t in range(first, first + s)]
         count = frames.shape[1] // s
-        levels = (noise.uniform(count) * self.process.count).long().clamp(max=self.process.count - 1)
+        levels = self._draw_levels(noise, count)
         epsilon = self.process.draw(noise, count, 3 * s, *frames.shape[3:])
         rows = self.rows(self.hooked_actions(self.embed(windows.actions), windows))
         errors, estimates = self.loss(frames, rows, levels, epsilon, guides)
