@@ -16,9 +16,10 @@ from support import FORCING, ROOT, random_frames, scores, write_mp4, write_teco
 import stabletrain
 from stabletrain import UserError
 from stabletrain.actions import ActionSpace
-from stabletrain.config.schema import DataSettings
+from stabletrain.config.schema import DataSettings, ModelSettings
 from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.models.registry import BACKBONES
+from stabletrain.randomness import Noise
 from stabletrain.tensor_files import read_torch_file
 
 SMALL = "train.steps=2 train.batch_size=2 train.targets=4 eval.episodes=2 eval.distances=mse wandb.mode=disabled"
@@ -75,6 +76,24 @@ def test_from_a_released_checkpoint_through_the_recipes_and_back(cli):
     cli("export", "runs/dmlab-da", "--format", "diffusion-forcing", "--to", "da.ckpt")
     clip = random_frames(1, 4, 3, 16, 16), [[0, 1, 2, 1, 0]]
     assert torch.equal(stabletrain.load("da.ckpt").rollout(*clip), stabletrain.load("runs/dmlab-da").rollout(*clip))
+
+
+def test_training_noise_levels_follow_their_setting():
+    def levels(**noise):
+        model = stabletrain.load(FORCING / "rnn_b.ckpt")
+        model.configure(ModelSettings(checkpoint="any", noise=noise))
+        context = model.context_length // model.frame_stack
+        drawn = model._draw_levels(Noise([(row,) for row in range(2000)], "cpu"), context + 1)
+        return drawn[:, :context], drawn[:, context], model.process
+
+    _, even, process = levels()
+    assert even.float().mean() == pytest.approx(process.count / 2, rel=0.05)
+    context, chosen, _ = levels(loc=0.5, scale=0.3, context=False)
+    signal, noise = process.scales(chosen)
+    logs = (noise / signal).log()
+    assert not context.any() and (logs.mean(), logs.std()) == pytest.approx((0.5, 0.3), abs=0.04)
+    with pytest.raises(UserError, match="Set both"):
+        levels(loc=1)
 
 
 def test_what_upstream_cannot_hold_is_refused(tmp_path):

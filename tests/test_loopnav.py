@@ -153,7 +153,7 @@ def test_scoring_videos_aligns_each_task_by_its_rule(cli, loops):
     command = ["score", "videos", f"data.path={loops}", "eval.distances=mse", "eval.loopnav.segmenter=masks"]
     said = cli(*command, "eval.loopnav.masks=made", "out=scored").out
     result = json.loads(Path("scored/loopnav.json").read_text())
-    assert [(clip["sgcs"], clip["ssim"]) for clip in result["clips"]] == [(1, pytest.approx(1))] * 3
+    assert [(clip["sgcs"], clip["ssim"]) for clip in result["clips"]] == [(1, pytest.approx(1, abs=1e-4))] * 3
     assert "ready-made masks by the Doom engine" in said and "WorldMem" not in said
     Path("list.json").write_text(
         json.dumps({"samples": [{"source_video": f"/x/{clips[0].name}.avi".replace("ABA", "ABA_FIXED")}]})

@@ -70,6 +70,7 @@ def test_ids_and_names(tmp_path):
         ("action\ngo\nfier\n", "row 3: 'fier' is not an action. Did you mean fire"),
         ("frame,action\n-,\n0,go\n", "row 2: it has no frame number"),
         ("frame,action\n0,go\n2,go\n", "row 3: frame is 2 where 1"),
+        ("frame;action\n0,0;go\n2,0;go\n", "row 3: frame is 2 where 1"),
     ],
 )
 def test_a_fault_is_named_by_file_and_row(tmp_path, content, cause):
@@ -105,7 +106,7 @@ def test_bad_episodes_stop_an_import_unless_they_may_be_skipped(cli):
     for name, actions in (("a", 5), ("b", 3), ("c", 6), ("d", 5), ("e", 5)):
         clip(folder, name, actions=actions)
     (folder / "d.mp4").write_bytes((folder / "d.mp4").read_bytes()[:900])
-    (folder / "e.csv").write_text("action\nleft\n\n" + "right\n" * 4)
+    (folder / "e.csv").write_text("action\n\nleft\n" + "right\n" * 4)
     assert re.search(r"b\.mp4 has 6 frames, but .*b\.csv has 3 rows", cli(*command, status=2).err)
     said = cli(*command, "skip_bad=true").out
     assert all(
@@ -113,6 +114,18 @@ def test_bad_episodes_stop_an_import_unless_they_may_be_skipped(cli):
     )
     clip(folder, "b")
     assert "Imported 3 episodes" in cli(*command, "skip_bad=true").out
+
+
+def test_importing_again_keeps_the_split_and_every_episode(cli):
+    command = ["import", "clips", "actions=dmlab", "out=store"]
+    for name in ("Train/a", "Train/b", "valid/c", "stray"):
+        clip(Path("clips"), name)
+    assert "stray.mp4 lies beside the train and test" in cli(*command, status=2).err
+    Path("clips/stray.mp4").unlink()
+    cli(*command)
+    Path("clips/Train/a.mp4").unlink()
+    assert "such as Train/a" in cli(*command, status=2).err
+    assert [entry["held_out"] for entry in EpisodeStore(Path("store")).index] == [False, False, True]
 
 
 def test_limits_are_refused_before_reading(cli):

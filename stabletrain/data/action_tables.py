@@ -86,7 +86,7 @@ class ActionReader:
 
 def _check_order(table: Table) -> None:
     for column in COUNTERS:
-        cells = [(line, key(row.get(column))) for line, row in table.rows]
+        cells = [(line, re.sub(r"[.,]0+$", "", key(row.get(column)))) for line, row in table.rows]
         if cells and not cells[0][1].isdecimal() and cells[1:] and all(cell.isdecimal() for _, cell in cells[1:]):
             raise table.fault(cells[0][0], f"it has no {column} number, like a row of units. Remove it, or number it.")
         if cells and all(cell.isdecimal() for _, cell in cells):

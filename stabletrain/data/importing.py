@@ -12,7 +12,7 @@ from stabletrain.actions import ActionSpace
 from stabletrain.config.commands import ImportCommand
 from stabletrain.data.action_tables import POSE, ActionReader, poses_in
 from stabletrain.data.naming import stamp, visible_files
-from stabletrain.data.store import Episode, EpisodeStore, Source, write_new_store
+from stabletrain.data.store import Episode, EpisodeStore, Source, stored_names, write_new_store
 from stabletrain.data.tables import SUFFIXES, Table, read_table
 from stabletrain.data.videos import find_clips, read_frames
 from stabletrain.errors import UserError
@@ -20,7 +20,7 @@ from stabletrain.pixels import shrink, size_text
 from stabletrain.terminal import say
 
 LARGEST_KEPT = 320  # a side; no backbone here trains on larger frames, and their store would be huge
-_HELD_OUT = {"train": False, "training": False, "test": True, "val": True, "validation": True}
+_HELD_OUT = {"train": False, "training": False, "test": True, "val": True, "valid": True, "validation": True}
 
 
 def _table_names(clip: Path, kind: str) -> list[tuple[Path, str]]:
@@ -83,6 +83,15 @@ def _read(
     return Episode(name, frames, actions[: len(frames) - 1], poses_in(placed) if placed else None, split)
 
 
+def _keep_earlier(out: Path, names: list[str]) -> None:
+    """Importing again brings a store up to date, but never drops an episode whose files are gone."""
+    if gone := sorted(stored_names(out) - set(names)):
+        raise UserError(
+            f"out: {out} holds {len(gone)} episodes that the folder lacks, such as {gone[0]}, and nothing was "
+            "overwritten. Choose a new out."
+        )
+
+
 def _source(folder: Path, command: ImportCommand) -> Source:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give one that holds videos, or folders of pictures, with actions.")
@@ -96,7 +105,10 @@ def _source(folder: Path, command: ImportCommand) -> Source:
         raise UserError(f"{folder} holds no videos or folders of pictures. Check the path.")
     names = [(clip if clip.is_dir() else clip.with_suffix("")).relative_to(folder).as_posix() for clip in clips]
     splits = [_HELD_OUT.get(name.partition("/")[0].lower()) for name in names]
-    readers, reader, has_split = {}, ActionReader(space), set(splits) == {False, True}
+    readers, reader, has_split = {}, ActionReader(space), {False, True} <= set(splits)
+    if has_split and None in splits:
+        raise UserError(f"{clips[splits.index(None)]} lies beside the train and test folders. Move it into one.")
+    _keep_earlier(Path(command.out).expanduser(), names)
     for clip, name, split in zip(clips, names, splits, strict=True):
         tables = {k: [p for at in _table_names(clip, k) for p in index.get(at, [])] for k in ("actions", "poses")}
         files = [*(visible_files(clip) if clip.is_dir() else [clip]), *tables["actions"], *tables["poses"]]

@@ -166,6 +166,10 @@ def _read_index(folder: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines[:-1]]  # what follows the last newline is a torn line
 
 
+def stored_names(folder: Path) -> set[str]:
+    return {entry["name"] for entry in _read_index(folder)} if (folder / INDEX).exists() else set()
+
+
 def _sizes(header: dict[str, Any], index: list[dict[str, Any]]) -> dict[str, int]:
     """The bytes of each array file that the index accounts for."""
     frames = sum(entry["length"] for entry in index)

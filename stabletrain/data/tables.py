@@ -31,7 +31,7 @@ class Table:
     rows: list[tuple[int, dict[str, Any]]]
     """Each with its line, and its cells by the `key` of their column."""
     gaps: int = 0
-    """Empty rows between the others."""
+    """Empty rows before the last."""
     separator: str = ","
 
     def fault(self, line: int, problem: str) -> UserError:
@@ -80,7 +80,7 @@ def _csv(path: Path, text: str, columns: Collection[str]) -> Table:
         raise table.fault(first, f"the column {twice[0]} stands twice. Remove one.")
     for line, row in (item for item in _cells(path, text, separator) if item[0] > first):
         if not any(map(str.strip, row)):
-            empty += bool(table.rows)
+            empty += 1
             continue
         if any(map(str.strip, row[len(header) :])) or any(name in columns for name in header[len(row) :]):
             raise table.fault(line, f"it has {len(row)} cells under {len(header)} names. Check its separators.")

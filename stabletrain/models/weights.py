@@ -22,7 +22,11 @@ def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], origin: Path
     }
     if found := [f"{len(keys)} {fault} (such as {keys[0]})" for fault, keys in faults.items() if keys]:
         raise UserError(f"{origin} has unusable tensors: {'; '.join(found)}. Use an undamaged checkpoint.")
-    model.load_state_dict({key: tensor.float().contiguous() for key, tensor in tensors.items()}, assign=True)
+    # Copies, because matrix products round by their alignment in memory, and a file's tensors may lie anywhere.
+    own = {
+        k: tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format) for k, tensor in tensors.items()
+    }
+    model.load_state_dict(own, assign=True)
     model.to(memory_format=torch.channels_last)
 
 

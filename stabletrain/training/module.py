@@ -18,7 +18,7 @@ from stabletrain.models.extension import Past
 from stabletrain.pixels import to_float
 from stabletrain.randomness import Noise
 from stabletrain.training.launch import current_ranks
-from stabletrain.training.optimizers import build_optimizer
+from stabletrain.training.optimizers import build_optimizer, match_layouts
 from stabletrain.training.pool import StreamPool
 from stabletrain.training.samples import BatchPlan, SampleIndices, StreamSamples, WindowSamples
 from stabletrain.training.schedule import learning_rate, value_at
@@ -80,6 +80,7 @@ class FineTuner(LightningModule):
         optimizer = build_optimizer(self.model, self.settings, self.moments)
         if self._restored:
             optimizer.load_state_dict(self._restored.pop("optimizer"))
+            match_layouts(optimizer)
             self.trainer.precision_plugin.load_state_dict(self._restored.pop("loss_scale"))
         if self.pool:
             self.pool.frames = self.pool.frames.to(self.device)

@@ -10,6 +10,14 @@ from stabletrain.models.base import Moments, WorldModel
 from stabletrain.training.muon import Muon
 from stabletrain.training.soap import Soap
 
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def match_layouts(optimizer: torch.optim.Optimizer) -> None:
+    """Fused AdamW walks a weight and its moments in memory order, and would silently mismatch two layouts."""
+    for weight, state in optimizer.state.items():
+        state.update({key: torch.empty_like(weight).copy_(state[key]) for key in _MOMENTS if key in state})
+
 
 def build_optimizer(model: WorldModel, train: TrainSettings, moments: Moments) -> torch.optim.Optimizer:
     """Weights of linear and convolution layers decay; biases, embeddings and norm weights do not."""
@@ -31,6 +39,7 @@ def build_optimizer(model: WorldModel, train: TrainSettings, moments: Moments) -
         weight = model.get_parameter(name)
         optimizer.state[weight] = {
             "step": torch.as_tensor(state["step"], dtype=torch.float32, device=weight.device).clone(),
-            **{key: torch.empty_like(weight).copy_(state[key]) for key in ("exp_avg", "exp_avg_sq")},
+            **{key: state[key] for key in _MOMENTS},
         }
+    match_layouts(optimizer)
     return optimizer
