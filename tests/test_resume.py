@@ -205,5 +205,6 @@ def test_a_run_and_a_store_of_format_1_open_and_resume(cli):
     Path("run/checkpoints/step-0000004.ckpt").unlink()
     assert "Resuming from step 2" in cli("train", "run/config.yaml").out
     torch.testing.assert_close(weights("run"), finished, atol=2e-4, rtol=0)
-    cli("train", "run/config.yaml", "train.steps=6")
+    said = cli("train", "run/config.yaml", "train.steps=6", "eval.validation_episodes=1").out
+    assert "keeps the same loops" in said and "validation_episodes: 1" not in Path("run/config.yaml").read_text()
     assert [row["step"] for row in rows("run", "train")] == [2, 4, 6]

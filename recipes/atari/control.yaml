@@ -2,4 +2,4 @@
 #   stabletrain train atari/control model.checkpoint=RUN data.path=RUN/dataset
 extends: train/diamond-atari
 eval:
-  every: 400
+  every: 1000

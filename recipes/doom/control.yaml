@@ -16,5 +16,6 @@ train:
   sharpness: true
   save_every: 250
 eval:
-  every: 250
+  every: 500
+  validation_episodes: 16
   distances: [lpips, dino, mse]

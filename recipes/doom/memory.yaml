@@ -13,4 +13,3 @@ train:
   save_every: 200
 eval:
   every: 1000
-  validation_episodes: 16

@@ -96,6 +96,9 @@ def _earlier(config: Config, out: Path, problems: Problems) -> _Earlier | None:
     if not marker or not (out / CONFIG).exists():
         return None
     old = resume.stored_config(out)
+    if old.eval.validation_episodes is None and config.eval.validation_episodes:
+        say(f"eval.validation_episodes stays unset, as when {out} began, so that its curve keeps the same loops.")
+        config.eval.validation_episodes = None
     resume.check_settings(out, old, config)
     return _Earlier(marker, old, newest_checkpoint(out))
 
