@@ -9,7 +9,7 @@ import torch
 from stabletrain.actions import ActionSpace
 from stabletrain.config.schema import Config, DataSettings
 from stabletrain.data.dataset import check_actions, find_data, usual_actions
-from stabletrain.data.mending import Mending
+from stabletrain.data.mending import Mending, toggled
 from stabletrain.data.store import Episode, EpisodeStore, Source
 from stabletrain.errors import UserError
 from stabletrain.evaluation import agreement
@@ -87,13 +87,18 @@ def _verdict(
             f"explain {fit:.0%} of the changes in motion, against {max(0, own or 0):.0%}. "
             f"Mend it with data.action_shift={settings.action_shift + shift}"
         ]
-    elif fit is None or fit < agreement.EXPLAINED:
+    elif fit is None:
         lines = ["Timing is not checked: too few changes of action visibly move the whole picture."]
+    elif fit < agreement.EXPLAINED:
+        lines = [
+            f"Timing is not checked: the actions explain only {max(0, fit):.0%} of the changes in motion, and no shift "
+            "of up to two frames helps. If they steer the camera, they may belong to other frames."
+        ]
     else:
         lines = [f"Timing fits: the actions explain {fit:.0%} of the changes in motion, and no shift clearly more."]
     wrong, right = agreement.mirrored(stretches, shift, space)
     if wrong:
-        mended = ", ".join(sorted(set(wrong) ^ set(settings.mirror)))
+        mended = ", ".join(toggled(space, settings.mirror, list(wrong)))
         lines.append(f'WARNING: mirrored: {"; ".join(wrong.values())}. Mend it with "data.mirror=[{mended}]"')
     if right:
         lines.append(f"Direction fits for {', '.join(right)}.")
@@ -132,7 +137,7 @@ def describe_data(settings: DataSettings, sheet: Path) -> None:
     ]
     print_table([[f"Action ({space.name})", "Steps", "Inverse", "The picture moves (of its width)"], *rows])
     if unused := space.size - len(rows):
-        say(f"{unused} of the {space.size} actions are never taken.")
+        say(f"{unused} of the {space.size} actions are never taken in these episodes.")
     with replacing(sheet) as partial:
         contact_sheet(videos).save(partial, "png")
     for line in [*_verdict(stretches, shift, space, settings), f"Contact sheet: {sheet}"]:

@@ -10,7 +10,9 @@ LAYERS = [
     "loading",
     "methods",
     "models metrics data",
+    "outputs",
     "actions config",
+    "devices errors files hub inert_pickle pixels randomness resources tensor_files terminal",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 
@@ -27,6 +29,7 @@ def imports():
 def test_imports_run_one_way():
     ours = {(part, name[1]) for part, name in imports() if name[0] == "stabletrain" and {part, name[1]} <= DEPTH.keys()}
     assert ("training", "evaluation") in ours
+    assert {part for part, _ in imports()} - DEPTH.keys() <= {"__init__", "__main__"}
     assert not {(part, other) for part, other in ours if DEPTH[other] < DEPTH[part]}
 
 

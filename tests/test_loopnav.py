@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+import stabletrain
 from stabletrain import UserError
 from stabletrain.actions import ActionSpace
 from stabletrain.config.commands import RecordCommand
@@ -21,8 +22,10 @@ from stabletrain.data.loopnav.clips import find_clips
 from stabletrain.data.loopnav.records import Records, camera_bin
 from stabletrain.data.masks import read_masks, write_masks
 from stabletrain.data.recording import record
+from stabletrain.evaluation.loopnav import LoopNav
 from stabletrain.metrics import segmenters, sgcs
 from stabletrain.report.loopnav import write_loopnav
+from stabletrain.training.resume import stored_config
 
 SPACE = ActionSpace.named("loopnav")
 
@@ -160,6 +163,15 @@ def test_scoring_videos_aligns_each_task_by_its_rule(cli, loops):
     )
     cli(*command, "eval.loopnav.masks=made", "eval.loopnav.benchmark=list.json", "out=listed")
     assert list(json.loads(Path("listed/loopnav.json").read_text())["groups"]) == ["ABA 5"]
+    assert "3 video(s) are longer" in said and "compared at" in said
+    turn = next(clip for clip in clips if clip.task == "TURN")
+    for words, mistake in {
+        "own split": lambda: ["data.test_split=0.5"],
+        "of none of the frames": lambda: write_masks(Path(f"made/{turn.name}.npz"), {1: known[0]}, by),
+        "as long as the whole": lambda: np.save(f"videos/{turn.name}.npy", list(turn.frames(turn.records()))),
+        "both named for one clip": lambda: Path(f"videos/{turn.name}.mp4").touch(),
+    }.items():
+        assert words in cli(*command, "eval.loopnav.masks=made", *(mistake() or []), "out=bad", status=2).err
     write_loopnav(Path("published"), result | {"published_segmenter": True})
     assert "| 0.839 ± 0.14 |" in Path("published/loopnav.md").read_text()
 
@@ -174,6 +186,19 @@ def test_the_memory_recipe_trains_and_is_scored(cli, loops, world):
     assert list(result["groups"]) == ["ABA 5", "ABCA 5", "TURN 60-90"] and "memory" in result["model"]["methods"]
     assert "fitted to example masks" in result["protocol"]["segmenter"]["name"] and not result["published_segmenter"]
     assert all(clip["ssim"] < 0.9 and clip["missing_frames"] == 0 for clip in result["clips"])
+
+    model, config = stabletrain.load("runs/loopnav-memory"), stored_config(Path("runs/loopnav-memory"))
+    config.data.skip_bad, rollout = True, model.rollout
+    calls = iter(range(3))
+
+    def failing_once(*arguments):
+        if next(calls) == 1:
+            raise UserError("It gave NaN.")
+        return rollout(*arguments)
+
+    model.rollout = failing_once
+    with pytest.raises(UserError, match="gave NaN"):  # skipping is for the data's faults
+        LoopNav(config, model).score_model(model)
 
 
 def test_an_ade20k_model_gives_connected_parts_of_loopnavs_categories(tmp_path):

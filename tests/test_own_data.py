@@ -22,6 +22,7 @@ from stabletrain.config.schema import DataSettings
 from stabletrain.data.action_tables import ActionReader
 from stabletrain.data.dataset import open_dataset
 from stabletrain.data.importing import import_folder
+from stabletrain.data.mending import toggled
 from stabletrain.data.store import EpisodeStore
 
 BUTTONS = ActionSpace(name="b", kind="multi_hot", names=["go", "fire", "turn"], axes={"turn": 5})
@@ -249,3 +250,9 @@ def test_recording_an_environment(cli, kind):
     assert store.actions(0).shape == (39, space.size) and store.actions(0)[:, -1].std() > 0
     assert np.allclose(store.frames(0)[1:, 0, 0, 0] / 200, store.actions(0)[:, -1], atol=0.01)
     assert "cannot be made" in cli("record", "env=Missing-v0", status=2).err
+
+
+def test_the_advised_mirror_undoes_a_wrong_one():
+    space = ActionSpace.named("dmlab")
+    assert toggled(space, [], ["left"]) == ["left"] and toggled(space, ["right"], ["left"]) == []
+    assert toggled(CSGO, ["a"], ["mouse_x_*"]) == ["a", "mouse_x_*"]

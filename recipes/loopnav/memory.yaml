@@ -1,4 +1,4 @@
-# Memory on LoopNav, with its poses. Training remembers far enough back to reach the way out.
+# Memory on LoopNav, with its poses. Training looks 96 frames back: all of a TURN, and part of a long walk.
 #   stabletrain train loopnav/memory data.path=FOLDER
 extends: loopnav/control
 methods:

@@ -86,10 +86,14 @@ def score(
     overrides = parse_overrides(settings or [])
     config = with_absolute_paths(validate(Config, overrides))
     applies = ("out", "data.", "eval.", "train.accelerator")
-    idle = [f"eval.{key}" for key in ("episodes", "every", "context", "seed", "resolution", "precision", "graphs")]
+    sampling = ("episodes", "every", "context", "seed", "resolution", "precision", "graphs", "loopnav.context")
+    idle = [f"eval.{key}" for key in sampling]
     if unused := [key for key in flatten(overrides) if not key.startswith(applies) or key in idle]:
         raise UserError(f"{', '.join(unused)}: `score` takes the videos as they are. Leave it out.")
-    from stabletrain.evaluation.given import score_videos, scoring_device
+    if truth and config.eval.loopnav:
+        raise UserError("--truth: LoopNav's true videos are those of data.path. Leave it out.")
+    from stabletrain.devices import scoring_device
+    from stabletrain.evaluation.given import score_videos
     from stabletrain.evaluation.loopnav import LoopNav
     from stabletrain.outputs import check_out
     from stabletrain.report.run_page import write_evaluation, write_loopnav_scoring
@@ -98,7 +102,7 @@ def score(
     out = Path(config.out or f"runs/score-{name}").expanduser()
     check_out(out, "score")
     if config.eval.loopnav:
-        record = LoopNav(config, None, for_videos=True).score_videos(folder, scoring_device(config))
+        record = LoopNav(config, folder).score_videos(scoring_device(config.train.accelerator))
         return write_loopnav_scoring(out, config, record)
     write_evaluation(out, "score", config, name, score_videos(folder, config, truth))
 

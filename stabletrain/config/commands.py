@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from stabletrain.config.fields import Section, Size, Text
-from stabletrain.config.schema import RecordCommand as DoomRecordCommand
+from stabletrain.config.schema import RecordCommand as DoomRecordCommand  # released there, for Doom alone
 
 
 class RecordCommand(DoomRecordCommand):

@@ -44,6 +44,8 @@ class Dataset:
         notes = []
         if self.splits.test and self.splits.validation == self.splits.test:
             notes.append("Too few held-out episodes to keep validation and test apart: they share the only one.")
+        if isinstance(self.store, MendedStore):
+            notes.append("The actions are mended by data.action_shift or data.mirror. Unset those for other data.")
         if self.splits.rule == NO_SPLIT:
             notes.append("The data names no held-out episodes, so the checkpoint may have trained on those scored.")
         if skipped := self.store.skipped:

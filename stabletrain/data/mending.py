@@ -22,6 +22,14 @@ def _mirrored(space: ActionSpace, patterns: list[str]) -> np.ndarray:
     return chosen
 
 
+def toggled(space: ActionSpace, patterns: list[str], wrong: list[str]) -> list[str]:
+    """The `data.mirror` that mends what still looks `wrong` under `patterns`."""
+    chosen = _mirrored(space, patterns) ^ _mirrored(space, wrong)
+    kept = [pattern for pattern in [*wrong, *patterns] if not (_mirrored(space, [pattern]) & ~chosen).any()]
+    rest = np.flatnonzero(chosen & ~_mirrored(space, kept))
+    return sorted({*kept, *(space.names[i] for i in rest if i <= space.inverse_index[i])})
+
+
 class Mending:
     """A shift drops the frames at one end, whose actions are unknown."""
 

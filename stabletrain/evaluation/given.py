@@ -18,6 +18,7 @@ from stabletrain.config.schema import Config
 from stabletrain.config.scoring import MAX_STEPS
 from stabletrain.data.dataset import Dataset, find_data, frame_size_of, open_dataset
 from stabletrain.data.videos import find_clips, read_frames
+from stabletrain.devices import scoring_device
 from stabletrain.errors import Problems, UserError
 from stabletrain.evaluation.interface import Data, python_config
 from stabletrain.evaluation.loops import Route
@@ -111,10 +112,6 @@ def _real_data(config: Config, size: Sequence[int], space: ActionSpace) -> Datas
     return open_dataset(found, config.data, own, space)
 
 
-def scoring_device(config: Config) -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() and config.train.accelerator != "cpu" else "cpu")
-
-
 def score_videos(folder: Path, config: Config, truth: Path | None = None, distances: Distances | None = None) -> Result:
     settings, space = config.eval, ActionSpace.named(config.data.actions or "csgo")
     route, clips = Route(space, settings), _clips(folder)
@@ -152,7 +149,7 @@ def score_videos(folder: Path, config: Config, truth: Path | None = None, distan
         store = dataset.store
         real = RealClips(store, dataset.splits.test, lambda e, t: torch.tensor(store.frames(e)[t]), frames, len(names))
         scoring.real_clips[length] = real
-    device = scoring_device(config)
+    device = scoring_device(config.train.accelerator)
     tally = scoring.run("Scoring videos", trials, device, Ranks())
     assert tally is not None
     protocol = {"split": "given", "episodes": len(names), "starts": digest(names), "resolution": size}

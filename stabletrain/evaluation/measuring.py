@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stabletrain.config.scoring import EvalSettings
+from stabletrain.devices import full_precision
 from stabletrain.errors import Problems, UserError
 from stabletrain.evaluation import checks
 from stabletrain.evaluation.loops import Loop
@@ -159,6 +160,6 @@ class Measurer:
 
     @torch.no_grad()
     def __call__(self, trials: Sequence[Trial], device: torch.device) -> list[Measured]:
-        with torch.autocast(device.type, enabled=False):
+        with torch.autocast(device.type, enabled=False), full_precision():
             ends = self._ends(trials, device)
             return [self._one(trial, values, device) for trial, values in zip(trials, ends, strict=True)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from stabletrain.config.scoring import EvalSettings
 from stabletrain.data.store import EpisodeStore
-from stabletrain.evaluation.loops import NoLoop as NoLoop
+from stabletrain.evaluation.loops import NoLoop as NoLoop  # these three were released under this module
 from stabletrain.evaluation.loops import loop_actions as loop_actions
 from stabletrain.evaluation.loops import outward_action as outward_action
 from stabletrain.files import digest

@@ -10,6 +10,7 @@ from accelerate.utils import gather_object
 from stabletrain.config.resolve import flatten, merge, read_recipe, validate, with_absolute_paths
 from stabletrain.config.schema import Config, MethodSettings
 from stabletrain.data.dataset import find_data, open_dataset
+from stabletrain.devices import scoring_device
 from stabletrain.errors import Problems, UserError
 from stabletrain.evaluation.evaluator import Evaluator, Ranks, load_distances
 from stabletrain.evaluation.loopnav import LoopNav
@@ -73,9 +74,8 @@ def open_for_sampling(config: Config) -> Loaded:
 def score_saved_model(config: Config, out: Path) -> Result:
     """Every rank must call this."""
     problems, model = Problems(), None
-    cuda = torch.cuda.is_available() and config.train.accelerator != "cpu"
-    if config.train.accelerator == "cuda" and not cuda:
-        problems.found.append("train.accelerator is cuda, but no GPU is visible. Unset it.")
+    with problems.noted():
+        cuda = scoring_device(config.train.accelerator).type == "cuda"
     with problems.noted():
         check_out(out, "evaluate")
     with problems.noted():
@@ -88,7 +88,7 @@ def score_saved_model(config: Config, out: Path) -> Result:
         distances = load_distances(config.eval)
     problems.check()
     assert model is not None
-    loopnav = LoopNav(config, model.frame_size) if config.eval.loopnav else None
+    loopnav = LoopNav(config, model) if config.eval.loopnav else None
     dataset = open_dataset(found, config.data, model.frame_size, model.action_space)
     evaluator = Evaluator(model, dataset, "test", config.eval, distances)
     state = PartialState(cpu=not cuda)

@@ -37,6 +37,10 @@ class Method(Extension):
         """What this method needs from before each training window, if anything."""
         return None
 
+    def findings(self, model: WorldModel) -> dict[str, Any]:
+        """What it has learned, as entries for the record of each scoring in training."""
+        return {}
+
     def penalty(self, estimates: Tensor, previous: Tensor, targets: Tensor, true_previous: Tensor) -> Tensor | float:
         """A further loss. All are (B,3,H,W); `previous` is the frame before each target, as the model saw it."""
         return 0.0

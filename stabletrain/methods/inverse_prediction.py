@@ -1,5 +1,7 @@
 """IRP: a rewound step keeps its action, and looks it up in a second, learned table."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -30,6 +32,12 @@ class InversePrediction(Method):
     def embed_actions(self, embedded: Tensor, actions: Tensor, inverse: Tensor) -> Tensor:
         # Always look up both: DDP fails on a step that leaves a parameter out of the graph.
         return torch.where(inverse[..., None], actions @ self.table, embedded)
+
+    def findings(self, model: WorldModel) -> dict[str, Any]:
+        if not model.action_space.opposites:
+            return {}
+        names, cosines = self.similarity(model)
+        return {"inverse_similarity": {"actions": names, "cosines": cosines.tolist()}}
 
     @torch.no_grad()
     def similarity(self, model: WorldModel) -> tuple[list[str], Tensor]:

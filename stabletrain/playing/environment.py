@@ -21,7 +21,7 @@ AXIS_STEPS = 4.0  # the range offered for a continuous value
 
 
 def _choices(space: ActionSpace) -> list[list[str | None]]:
-    """Each exclusive group is one choice, and each other button another. The first option is the idle one."""
+    """Each exclusive group is one choice, and each other button another, with the idle option first."""
     if space.kind == "discrete":
         return [list(space.names)]
     grouped = {name for group in space.exclusive for name in group} | space.units.keys()

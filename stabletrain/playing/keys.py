@@ -23,6 +23,7 @@ def key_map(space: ActionSpace) -> dict[str, list[str]]:
         keys["ArrowLeft"], out = list(space.loop), space.vector(space.loop)
         if space.invertible(out):
             keys["ArrowRight"] = [name for name in space.label(space.invert(out)) if name not in space.idle]
-    taken = {name for names in [*keys.values(), space.idle, *space.exclusive] for name in names}
+    keyed = {name for names in keys.values() for name in names}
+    taken = keyed.union(space.idle, *(group for group in space.exclusive if keyed.intersection(group)))
     left = [name for name in [*space.names, *(f"-{axis}" for axis in space.axes)] if name not in taken]
     return {key: names for key, names in keys.items() if names} | {k: [n] for k, n in zip(_SPARE, left, strict=False)}

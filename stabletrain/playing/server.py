@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from stabletrain.devices import scoring_device
 from stabletrain.errors import UserError, summary
-from stabletrain.evaluation.given import scoring_device
 from stabletrain.evaluation.standalone import evaluation_config, open_for_sampling
 from stabletrain.playing.starts import Starts
 from stabletrain.playing.walk import Walk
@@ -87,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
 def open_walk(references: list[str], overrides: dict[str, Any], stack: ExitStack) -> Walk:
     """The first model's data gives the starts."""
     configs = [evaluation_config(reference, {"out": "runs/play"} | overrides) for reference in references]
-    models = [open_for_sampling(config).model.eval().to(scoring_device(config)) for config in configs]
+    models = [open_for_sampling(config).model.eval().to(scoring_device(config.train.accelerator)) for config in configs]
     if len({(model.frame_size, tuple(model.action_space.names)) for model in models}) > 1:
         raise UserError("The two models differ in frame size or actions, so they cannot take the same walk.")
     for model, config in zip(models, configs, strict=True):

@@ -20,7 +20,8 @@ class Starts:
 
     def begin(self, model: WorldModel, seed: int) -> tuple[World, np.ndarray]:
         """A world of one row, and its last real frame."""
-        store, start = self.store, choose_starts(self.store, self.episodes, EvalSettings(episodes=1, seed=seed))[0][0]
+        settings = EvalSettings(episodes=1, seed=seed, context=max(EvalSettings().context, model.context_length))
+        store, start = self.store, choose_starts(self.store, self.episodes, settings)[0][0]
         frames, poses = np.array(store.frames(start.episode)[start.frames]), store.poses(start.episode)
         actions = model.action_space.encode(store.actions(start.episode)[start.actions])
         world = model.start(

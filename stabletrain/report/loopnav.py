@@ -36,6 +36,8 @@ def write_loopnav(out: Path, record: dict[str, Any]) -> None:
     notes = [
         f"SGCS is by {record['protocol']['segmenter']['name']}. Cells are the mean ± the deviation over clips. Empty "
         "frames are those with nothing detected on either side, which score 0.",
+        f"Frames were compared at {' and '.join(record['protocol']['sizes'])}, and SGCS depends on that size.",
+        *([f"Real frames given to the model: {given}."] if (given := record["model"].get("real_frames")) else []),
         *record["notes"],
     ]
     if record["published_segmenter"]:

@@ -6,9 +6,10 @@ from typing import Any
 
 from stabletrain.config.schema import Config
 from stabletrain.config.yaml_files import dump_yaml
-from stabletrain.evaluation.result import FIRST_LOOPS, Result
+from stabletrain.evaluation.result import FIRST_LOOPS, SCORES, Result
 from stabletrain.files import replacing
 from stabletrain.outputs import REPORT, locked, write_config, write_marker
+from stabletrain.report.loopnav import FILES as LOOPNAV_FILES
 from stabletrain.report.loopnav import write_loopnav
 from stabletrain.report.page import Section, honesty_sections, write_page
 from stabletrain.report.pictures import data_url, film_strips
@@ -68,14 +69,21 @@ def write_run_report(
     write_page(out / REPORT, out.absolute().name, sections, results, notes, dump_yaml(details))
 
 
+def _begin(out: Path, command: str, config: Config) -> None:
+    """An earlier scoring's files must not stand beside these settings."""
+    for name in (SCORES, REPORT, *LOOPNAV_FILES):
+        (out / name).unlink(missing_ok=True)
+    write_marker(out, command)
+    write_config(out, config)
+
+
 def write_evaluation(out: Path, command: str, config: Config, name: str, result: Result) -> None:
     """Print one result, and write its folder."""
     if process_rank() > 0:
         return
     print_scores({name: result}, result.record["notes"])
     with locked(out):
-        write_marker(out, command)
-        write_config(out, config)
+        _begin(out, command, config)
         if loopnav := result.record.pop("loopnav", None):
             write_loopnav(out, loopnav)
         write_run_report(out, config, {name: result}, [], result.record["notes"])
@@ -85,6 +93,5 @@ def write_evaluation(out: Path, command: str, config: Config, name: str, result:
 
 def write_loopnav_scoring(out: Path, config: Config, record: dict[str, Any]) -> None:
     with locked(out):
-        write_marker(out, "score")
-        write_config(out, config)
+        _begin(out, "score", config)
         write_loopnav(out, record)

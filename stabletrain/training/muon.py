@@ -1,21 +1,12 @@
 """Muon (Jordan et al., 2024): momentum, orthogonalised."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-
-@contextmanager
-def _full_precision() -> Iterator[None]:
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)
+from stabletrain.devices import full_precision
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -25,7 +16,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     """
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalise(matrix.T).T
-    with _full_precision():
+    with full_precision():
         x = matrix / (matrix.norm() + 1e-7)
         gram = x @ x.T
         total = eye = torch.eye(len(x), device=x.device)

@@ -143,7 +143,7 @@ def prepare(config: Config, out: Path) -> Prepared:
     assert opened is not None
 
     model, state = opened.model, earlier.checkpoint[1] if earlier and earlier.checkpoint else None
-    loopnav = LoopNav(config, model.frame_size) if config.eval.loopnav else None
+    loopnav = LoopNav(config, model) if config.eval.loopnav else None
     dataset = open_dataset(found, config.data, model.frame_size, model.action_space)
     space = ActionSpace.named(config.data.actions) if config.data.actions else model.action_space
     fingerprints = opened.fingerprints | {

@@ -11,7 +11,7 @@ from stabletrain.evaluation.evaluator import Evaluator
 from stabletrain.evaluation.result import FORMAT, Result
 from stabletrain.files import read_json
 from stabletrain.loading import read_checkpoint, save_model
-from stabletrain.methods.inverse_prediction import InversePrediction
+from stabletrain.methods import attached
 from stabletrain.models.base import WorldModel
 from stabletrain.report.text import score_line
 from stabletrain.terminal import say
@@ -67,10 +67,8 @@ class StabilityCallback(StepCallback):
         if result is None:
             return
         result.record["step"] = step
-        for method in model.hooks():
-            if isinstance(method, InversePrediction) and model.action_space.opposites:
-                names, cosines = method.similarity(model)
-                result.record["inverse_similarity"] = {"actions": names, "cosines": cosines.tolist()}
+        for method in attached(model).values():
+            result.record.update(method.findings(model))
 
         def write() -> None:
             if split == "validation":
