@@ -8,6 +8,7 @@ import torch
 
 from stabletrain.actions import ActionSpace
 from stabletrain.config.schema import Config, DataSettings
+from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.data.dataset import check_actions, find_data, usual_actions
 from stabletrain.data.mending import Mending, toggled
 from stabletrain.data.store import Episode, EpisodeStore, Source
@@ -30,11 +31,15 @@ def _inverse(space: ActionSpace, index: int) -> str:
     return "none" if inverse < 0 else "-" * (space.names[index] in space.axes) + space.names[inverse]
 
 
+def _fact(value: object) -> str:
+    return dump_yaml(value).strip() if isinstance(value, dict) and value else str(value)
+
+
 def describe_model(reference: str) -> None:
     loaded = read_checkpoint(reference)
     model, space = loaded.model, loaded.model.action_space
     facts = {"parameters": f"{model.num_parameters():,}", "frame size": size_text(model.frame_size), **model.describe()}
-    print_table([["Model", reference], *([name.replace("_", " "), str(value)] for name, value in facts.items())])
+    print_table([["Model", reference], *([name.replace("_", " "), _fact(value)] for name, value in facts.items())])
     say(loaded.origin)
     try:
         model.require_actions()
@@ -125,7 +130,7 @@ def describe_data(settings: DataSettings, sheet: Path) -> None:
     say(
         f"Data: {total} episodes ({found.kind}) of {size_text(episodes[0].frames.shape[2:])}, "
         f"{'without' if episodes[0].poses is None else 'with'} poses. The {len(episodes)} that are counted below have "
-        f"{min(lengths)} to {max(lengths)} frames."
+        f"{' to '.join(map(str, sorted({min(lengths), max(lengths)})))} frames."
     )
     shift = agreement.best_shift({shift: agreement.explained(stretches, shift) for shift in agreement.SHIFTS})
     counts = sum((mending.actions(episode.actions) != 0).sum(axis=0) for episode in episodes)

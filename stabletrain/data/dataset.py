@@ -64,7 +64,7 @@ def find_data(settings: DataSettings, frame_size: Sequence[int]) -> EpisodeStore
     """Recognise the data by its content, without converting or recording anything yet."""
     if settings.path is None:
         if settings.record is None:
-            raise UserError("data.path is not set. Add data.path=FOLDER to the command.")
+            raise UserError("data.path is not set. Add data.path=FOLDER to the command, or data=FOLDER in Python.")
         return settings.record
     path = locate(settings.path, "data.path", lambda inner: [str(inner), str(inner / "*")]).absolute()
     if settings.stale_actions:

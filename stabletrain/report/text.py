@@ -85,8 +85,9 @@ def references_of(results: Mapping[str, Result]) -> dict[str, Result]:
 
 
 def reference_table(results: Mapping[str, Result]) -> list[list[str]]:
-    rows, names = references_of(results), next(iter(results.values())).ws_names
-    body = [[row, *(cell(result.scores, name) for name in names), flag_text(result)] for row, result in rows.items()]
+    rows, first = references_of(results), next(iter(results.values()))
+    names = [*first.ws_names, *(name for name in first.paths if name.startswith("before_last_"))]
+    body = [[row, *(cell(r.scores | r.paths, name) for name in names), flag_text(r)] for row, r in rows.items()]
     return [["Reference", *map(label, names), "Flags"], *body] if body else []
 
 
