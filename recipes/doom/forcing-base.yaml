@@ -5,10 +5,11 @@ model:
   new: false
   checkpoint: runs/doom-forcing-pretrain
 train:
-  steps: 700
-  batch_size: 3
-  targets: 7
+  steps: 900
+  batch_size: 4
+  targets: 5
+  optimizer: soap
   lr: 2e-3
   warmup_steps: 20
   decay_share: 0.5
-  sharpness: {edges: 1, texture: 4}
+  sharpness: {edges: 1, texture: 3}

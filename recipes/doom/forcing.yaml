@@ -4,7 +4,7 @@ extends: doom/forcing-base
 model:
   checkpoint: runs/doom-forcing-base
 train:
-  steps: 150
+  steps: 120
   lr: 1e-3
   warmup_steps: 10
   decay_share: 0.4
