@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +18,15 @@ from torch.utils.data import default_collate
 from work import DEVICE, GPU, Size, build, compare, rollouts, seconds, training
 
 import stabletrain
+from stabletrain.config.commands import ImportCommand
 from stabletrain.config.resolve import resolve_recipe
 from stabletrain.config.schema import DataSettings, MethodSettings, TrainSettings
 from stabletrain.data.dataset import find_data, open_dataset
+from stabletrain.data.importing import import_folder
 from stabletrain.data.windows import Clips
 from stabletrain.evaluation.paired import difference
 from stabletrain.methods import METHODS, set_methods
+from stabletrain.report.pictures import write_video
 from stabletrain.report.text import score_text
 from stabletrain.training.optimizers import build_optimizer
 from stabletrain.training.preparation import prepare
@@ -199,4 +204,21 @@ def fast_path(size: Size) -> None:
         raise SystemExit("The fast path changes WS by more than its interval.")
 
 
-PARTS = {part.__name__: part for part in (train, rollout, memory, methods, growth, loader, ranks, callback, fast_path)}
+def importing(size: Size) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        for frames in (300, 3000):
+            (folder := Path(name, str(frames))).mkdir()
+            write_video(
+                np.random.default_rng(0).integers(256, size=(frames, 3, 4, 7), dtype=np.uint8), folder / "a.mp4"
+            )
+            np.save(folder / "a.npy", np.zeros(frames, int))
+
+        def work(frames: str) -> None:
+            with tempfile.TemporaryDirectory() as out, redirect_stdout(None):
+                import_folder(Path(name, frames), ImportCommand(actions="dmlab", frame_size=[30, 56], out=out))
+
+        compare("Cost of an import, by frames", {frames: partial(work, frames) for frames in ("300", "3000")}, 2)
+
+
+_ALL = train, rollout, memory, methods, growth, loader, importing, ranks, callback, fast_path
+PARTS = {part.__name__: part for part in _ALL}
