@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import torch
-from parts import PARTS
+from parts import PARTS, SETTINGS
 from work import GPU, SIZES
 
 
@@ -20,7 +20,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--size", choices=SIZES, default="csgo" if GPU else "doom")
     parser.add_argument("--gpu-tests", action="store_true", help="first run the tests that need a GPU")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="such as eval.lpips.weights")
     arguments = parser.parse_args()
+    SETTINGS.extend(arguments.set)
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
     if arguments.gpu_tests:

@@ -32,6 +32,8 @@ from stabletrain.training.optimizers import build_optimizer
 from stabletrain.training.preparation import prepare
 from stabletrain.training.samples import StreamSamples, WindowSamples
 
+SETTINGS: list[str] = []  # for the recipes that are timed
+
 
 def train(size: Size) -> None:
     model = build(size)
@@ -167,7 +169,7 @@ def callback(size: Size) -> None:
     """The share of a Doom recipe's run that scoring takes, scaled up from 16 loops and from single steps."""
     for recipe in ("doom/control", "doom/memory"):
         with tempfile.TemporaryDirectory() as name:
-            words = ["eval.distances=[dino,mse]", "data.record.episodes=40", "eval.validation_episodes=16"]
+            words = ["data.record.episodes=40", *SETTINGS]
             full, config = resolve_recipe(recipe, []), resolve_recipe(recipe, [*words, "eval.episodes=16"])
             run = prepare(config, Path(name, "run"))
         module, (validation, test), train = run.module.to(DEVICE), run.evaluators, full.train
