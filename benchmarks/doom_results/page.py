@@ -145,7 +145,7 @@ def targets_table(results: Results) -> Rows:
     for batch in ("16", "1"):
         ratio = results.costs[batch]["Target memory"]
         title = f"Time per frame, {batch} at a time, over the base's"
-        rows.append([title, "≤ 1.15", f"{ratio:.2f}", "1", "-", "yes" if ratio <= 1.15 else "no"])
+        rows.append([title, "≤ 1.15", f"{ratio:.3f}", "1", "-", "yes" if ratio <= 1.15 else "no"])
     return rows
 
 

@@ -159,7 +159,8 @@ def ranks(size: Size) -> None:
         with tempfile.TemporaryDirectory() as name:
             words = f"train doom/control train.steps=40 train.devices={devices} eval.every=0 wandb.mode=disabled"
             command = [sys.executable, "-m", "stabletrain", *words.split(), f"out={name}/run"]
-            subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+            one_thread = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+            subprocess.run(command, check=True, capture_output=True, env=one_thread)
             rows = map(json.loads, Path(name, "run/metrics.jsonl").read_text().splitlines()[1:])
             rates[devices] = np.median([row["samples_per_second"] for row in rows])
     print("Training, by ranks:", ", ".join(f"{n} {rate / rates[1]:.2f}×" for n, rate in rates.items()), flush=True)
