@@ -27,6 +27,14 @@ def private_environment(tmp_path_factory):
     torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True)
+def undrawn_plots(request, monkeypatch):
+    """Drawing a report's plots is a third of a tiny run. Subprocesses, and tests marked `plots`, still draw them."""
+    if not request.node.get_closest_marker("plots"):
+        for module in ("page", "run_page"):
+            monkeypatch.setattr(f"stabletrain.report.{module}.figure_url", lambda figure: "")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

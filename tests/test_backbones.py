@@ -71,7 +71,8 @@ def test_a_method_attaches_trains_resumes_exports_and_is_scored(backbone, method
     assert result.scores["ws_mse"]["undefined"] == 0 and method in result.record["model"]["methods"]
 
 
-@pytest.mark.parametrize("backbone", ["rnn", "main"])  # test_distributed.py does this for DIAMOND
+# test_distributed.py does this for DIAMOND.
+@pytest.mark.parametrize("backbone", ["rnn", pytest.param("main", marks=pytest.mark.slow)])
 def test_two_ranks_equal_one_with_every_method(backbone, recipes, cli):
     command = ["train", recipes(backbone, *METHODS), "train.max_device_batch=1", "eval.every=3"]
     cli(*command, "out=one")

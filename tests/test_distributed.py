@@ -67,7 +67,7 @@ def test_two_devices_equal_one_and_resume_exactly_when_a_child_is_signalled(cli,
     assert_same_run(world, "one", "two")
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
+@pytest.mark.parametrize("launcher", [pytest.param("torchrun", marks=pytest.mark.slow), "slurm"])
 def test_two_nodes_with_fewer_loops_than_ranks(cli, recipe, world, launcher):
     command, port = ["train", recipe, "eval.episodes=1"], free_port()
     cli(*command, "out=one")
@@ -102,7 +102,7 @@ def test_two_nodes_with_fewer_loops_than_ranks(cli, recipe, world, launcher):
     assert_same_run(world, "one", "two")
 
 
-@pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.parametrize("victim", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_rank_that_dies_ends_the_job(cli, recipe, victim):
     process = launch("train", recipe, "out=run", "train.devices=2", "train.steps=1000000", "eval.every=0")
     wait_for(Path("run/model").exists, process)

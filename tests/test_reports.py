@@ -16,6 +16,8 @@ from stabletrain.config.resolve import resolve_recipe
 from stabletrain.metrics.intervals import estimate
 from stabletrain.training.run import train
 
+pytestmark = pytest.mark.plots
+
 NAMES = ["<script>window.hacked=1", "=1+1", "_a_b 50% & more", "[x] résumé $1$ 世界 | #2"]
 
 

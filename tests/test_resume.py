@@ -86,7 +86,7 @@ def test_signals_and_kills_at_arbitrary_moments(cli, recipe):
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon", "soap"])
 def test_more_steps_extend_a_finished_run(cli, recipe, optimizer):
-    command = ["train", recipe, *STATEFUL, f"train.optimizer={optimizer}"]
+    command = ["train", recipe, *STATEFUL, f"train.optimizer={optimizer}", "eval.episodes=2"]
     cli(*command, "out=straight", "train.steps=12")
     cli(*command, "out=run")
     before = weights("run")

@@ -1,9 +1,11 @@
 import csv
 import json
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
-from support import finish, launch, scores, wait_for
+from support import COMMAND, finish, launch, scores, wait_for
 
 from stabletrain import UserError
 from stabletrain.config.sweep import plan_sweep
@@ -79,6 +81,7 @@ def test_a_sweep_survives_a_failed_point_and_an_interruption(cli, recipe):
         "wandb.mode=offline",
         "train.steps=20",
         "eval.every=20",
+        "eval.episodes=2",
     ]
     process = launch(*command)
     wait_for(Path("grid/length=4/model").exists, process)
@@ -95,7 +98,13 @@ def test_a_sweep_survives_a_failed_point_and_an_interruption(cli, recipe):
     assert all("group: grid" in Path(f"grid/length={n}/config.yaml").read_text() for n in (4, 6))
 
 
-def test_points_that_differ_in_sampling_share_a_run_beside_the_papers_values(cli, recipe):
+def test_points_that_differ_in_sampling_share_a_run_beside_the_papers_values(cli, recipe, monkeypatch):
+    def in_this_process(command, env):  # the test above starts real ones, which is slow
+        status = cli(*command[len(COMMAND) :]).status
+        return SimpleNamespace(wait=lambda: status)
+
+    monkeypatch.setattr("stabletrain.sweeping.subprocess", SimpleNamespace(Popen=in_this_process))
+    monkeypatch.setattr("stabletrain.sweeping.signal", Mock())
     sweep = {
         "base": True,
         "paper": "csgo",
@@ -103,7 +112,7 @@ def test_points_that_differ_in_sampling_share_a_run_beside_the_papers_values(cli
         "grid": {"methods.refinement": [False, True]},
     }
     Path("table.yaml").write_text(json.dumps({"extends": str(recipe), "eval": {"length": [2, 1]}, "sweep": sweep}))
-    finish(launch("train", "table.yaml", "out=grid"))
+    cli("train", "table.yaml", "out=grid")
     assert [path.parent.name for path in Path("grid").rglob("metrics.jsonl")] == ["IRP"]
     trained, means = (scores("grid/training/IRP"), {name: float(row["ws_mse"]) for name, row in table("grid").items()})
     assert means["Base,refinement=false"] == trained["before"]["scores"]["ws_mse"]["mean"]

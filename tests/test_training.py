@@ -31,6 +31,7 @@ ALL_METHODS = [
 ]
 
 
+@pytest.mark.plots
 def test_a_run_learns_and_leaves_a_whole_folder(cli, recipe, monkeypatch):
     monkeypatch.setattr("stabletrain.evaluation.checks.flags", lambda *_: [])  # so tiny a model fails them all
     said = cli(
@@ -64,6 +65,7 @@ def test_the_saved_config_repeats_the_run_and_scoring_changes_no_weight(cli, rec
     assert not Path("off/scores.json").exists() and Path("off/report.html").exists()
 
 
+@pytest.mark.plots
 def test_methods_combine_train_and_export(cli, recipe):
     cli("train", recipe, "out=run", "train.targets=2", *ALL_METHODS)
     trained = weights("run")
@@ -197,6 +199,7 @@ def test_evaluate_switches_sampling_but_not_training_methods(cli, recipe):
     assert "results of `stabletrain train`" in cli("evaluate", "run", "out=run", status=2).err
 
 
+@pytest.mark.slow
 def test_the_shared_doom_agent_scores_as_measured_elsewhere(cli, reference):
     lpips = f"eval.lpips.weights={reference / 'vectors/lpips/alexnet-features.safetensors'}"
     cli(
