@@ -138,7 +138,7 @@ MOVED = {
     "training.progress": "training.callbacks.progress",
     "training.schedule": "training.optim.schedule",
     "training.sharpness": "training.losses",
-    "training.soap": "training.optim.soap",
+    "training.soap": "utils.soap",
     "training.stability": "training.callbacks.stability",
     "training.wandb_file": "training.callbacks.wandb.run_file",
 }

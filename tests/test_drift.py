@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import room
 import torch
 from safetensors.torch import load_file
 from support import CSGO, finish, launch, make_store, rows, same_weights, tiny_model, weights, write_teco
@@ -15,6 +16,7 @@ from stabletrain.data.windows import Clips
 from stabletrain.loading import save_model
 from stabletrain.methods.base import LongStreams
 from stabletrain.methods.drift import FeatureCritic
+from stabletrain.methods.following import following_loss
 from stabletrain.models.batches import Windows
 from stabletrain.training.samples import StreamSamples
 from stabletrain.utils.pixels import to_float
@@ -47,6 +49,23 @@ def test_the_critic_learns_to_tell_flat_frames_and_then_asks_for_texture():
         optimizer.step()
         losses.append(critic.heads(critic._features(0.1 * real[:, 0], torch.full((2, 3), 0.5)), real=True).mean())
     assert losses[-1] > 2 * losses[0] and contrast.grad < 0
+
+
+def test_only_a_frame_that_moves_as_the_recording_does_escapes_the_following_loss():
+    """The drawn frames show another place than the recorded ones, which turn by 6°."""
+
+    def frames(x, *yaws):
+        pictures = torch.stack([room.view([x, 0, 0, 200 * x + yaw, 0])[0] for yaw in yaws])
+        pictures[..., 18:, :10] = torch.linspace(-1, 1, 10).cos()
+        return pictures
+
+    overlay = torch.zeros(room.SIZE, dtype=torch.bool)
+    overlay[18:, :10] = True
+    drawn, previous = frames(0.5, 6, 7.5, 2, 0, -6, 0, 0), frames(0.5, *[0] * 7)
+    drawn[5], drawn[6] = -drawn[5], 0  # one that flickers, and one that has faded
+    loss = following_loss(drawn, previous, frames(0, *[6] * 7), frames(0, *[0] * 7), overlay)
+    assert loss[:2].max() < 0.02 and 0.1 < loss[2] < loss[3] and loss[4:].min() > 0.1
+    assert not following_loss(drawn, previous, frames(0, *[0] * 7), frames(0, *[0] * 7), overlay).gt(1e-3).any()
 
 
 def test_long_streams_take_their_share_and_are_adrift_after_the_anchor(tmp_path):

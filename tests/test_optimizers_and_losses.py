@@ -9,7 +9,7 @@ from scipy import linalg, signal
 
 from stabletrain.training.losses import edge_loss, texture_loss
 from stabletrain.training.optim.muon import Muon, orthogonalise
-from stabletrain.training.optim.soap import Soap
+from stabletrain.utils.soap import Soap
 
 LR, DECAY = 0.02, 0.1
 

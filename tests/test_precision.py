@@ -11,8 +11,8 @@ import stabletrain
 from stabletrain.geometry.camera import Camera
 from stabletrain.methods.memory.bank import Bank
 from stabletrain.training.optim.muon import Muon
-from stabletrain.training.optim.soap import Soap
 from stabletrain.utils.devices import full_precision, matmul_precision
+from stabletrain.utils.soap import Soap
 
 backends, aten = torch.backends, torch.ops.aten
 NEW = hasattr(backends, "fp32_precision")

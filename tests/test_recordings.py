@@ -10,6 +10,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+import room
 from PIL import Image
 from support import ROOT, random_frames, write_mp4
 
@@ -275,6 +276,22 @@ def test_poses_without_a_pitch_are_level(run):
     said = run()[2]
     assert "no pitch, which is taken to be 0" in said and "last frame has no pose" in said
     assert EpisodeStore(Path("store")).poses(0).tolist() == [[1, 2, 3, 4, 0], [5, 6, 7, 8, 0]]
+
+
+@pytest.mark.parametrize("form", ["columns", "json", "numpy", "flat", "transposed"])
+def test_poses_with_a_roll_may_be_columns_or_matrices(run, form):
+    poses = np.array([[1, 2, 3, 40, -10, 25], [5, 6, 7, -170, 30, -5]])
+    matrices = [room.matrix(pose).T if form == "transposed" else room.matrix(pose) for pose in poses]
+    cells = {"json": lambda m: str(m.tolist()), "flat": lambda m: str(m.flatten().tolist())}.get(form, str)
+    video(range(2))
+    log(go=[1], turn=[0])
+    own = dict(zip(["x", "y", "z", "yaw", "pitch", "roll"], poses.T, strict=True))
+    log("walk.poses", **(own if form == "columns" else {"pose": [f'"{cells(matrix)}"' for matrix in matrices]}))
+    if form == "transposed":
+        assert "may be transposed" in run(status=2)
+    else:
+        run()
+        assert np.allclose(EpisodeStore(Path("store")).poses(0), poses, atol=1e-3)
 
 
 def test_an_unknown_name_is_refused_until_it_is_ignored(run):

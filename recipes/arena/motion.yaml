@@ -1,4 +1,4 @@
-# The first of three stages that make checkpoints/doom-arena: how the arena moves.
+# The first of four stages that make checkpoints/doom-arena: how the arena moves.
 #   stabletrain train arena/motion
 model:
   checkpoint: doom-small
@@ -10,7 +10,6 @@ train:
   optimizer: soap
   lr: 1.2e-3
   warmup_steps: 50
-  precision: bf16-mixed
   padding: repeat
   contexts: pool
   pool: {streams: 16, max_length: [[0, 1], [3000, 6]], sampled: 0.92}

@@ -5,7 +5,7 @@ model:
   checkpoint: runs/arena-motion
   sampler: {steps: 2, sigma_min: 1}
 methods:
-  drift: {length: 128, weight: 0.03}
+  drift: {length: 128, weight: 0.03, following: 0}
 train:
   steps: 4500
   lr: 9e-4

@@ -1,4 +1,4 @@
-# The last stage of checkpoints/doom-arena: its upsampler, from random weights.
+# The third stage of checkpoints/doom-arena: its upsampler, from random weights.
 #   stabletrain train arena/upsampler
 model:
   checkpoint: runs/arena-pretrain
@@ -18,7 +18,6 @@ train:
   lr: 4e-3
   warmup_steps: 20
   decay_share: 0.6
-  precision: bf16-mixed
   padding: repeat
   sharpness: {edges: 4, texture: 3}
   log_every: 100

@@ -6,7 +6,6 @@ model:
 train:
   steps: 600
   batch_size: 8
-  precision: bf16-mixed  # use float32 on a CPU without bfloat16 instructions
   optimizer: soap
   lr: 1.2e-3
   warmup_steps: 30

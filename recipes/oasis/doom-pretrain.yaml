@@ -7,8 +7,7 @@ model:
   noise: {loc: 7, scale: 2, context: false}
   sampler: {steps: 1}
 train:
-  steps: 3600
-  precision: bf16-mixed  # use float32 on a CPU without bfloat16 instructions
+  steps: 7200
   batch_size: 16
   optimizer: soap
   lr: 3e-3
@@ -18,7 +17,7 @@ train:
   contexts: pool
   pool:
     streams: 16
-    max_length: [[2000, 1], [3000, 6]]
+    max_length: [[4000, 1], [6000, 6]]
   log_every: 100
 eval:
   every: 0

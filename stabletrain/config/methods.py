@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr, model_serializer, model_validator
 
 from stabletrain.config.fields import Count, OpenSection, Positive, Scheduled, Section, Share, Switch, Text, Whole
 
@@ -29,7 +29,18 @@ class RefinementSettings(Section):
     """Deviation of the noise added to a sampled frame, on pixels in [-1, 1]."""
 
 
+class SceneSettings(Section):
+    steps: Annotated[int, Field(ge=0, le=1_000_000)] = 2500
+    """Steps in which depth and motion are learned, before training. 0 keeps what the checkpoint has learned."""
+    width: Annotated[int, Field(ge=8, le=512)] = 64
+    """Wider frames are shrunk to this for depth and tracking. Pictures are still recalled at their own size."""
+    upsampler: bool = True
+    """Give the checkpoint's upsampler a memory too, at full size. It learns when `train.parts` names the upsampler."""
+
+
 class MemorySettings(Section):
+    scene: Annotated[SceneSettings | None, Switch] = None
+    """Track the camera, learn depth and find the HUD. Otherwise poses are added up, and frames are flat."""
     size: Annotated[int, Field(ge=2, le=1024)] = 96
     """Frames in the bank. Once it is full, each new frame replaces the one most like an older one."""
     poses: Literal["auto", "actions"] = "auto"
@@ -53,6 +64,17 @@ class MemorySettings(Section):
     disguised: Share = 0.25
     """Share in which the newer real frames are marked as generated."""
 
+    @model_serializer(mode="wrap")
+    def _as_before_scenes(self, dump: Any) -> dict[str, Any]:
+        """So that a model without one is described, and so recognised, as it always was."""
+        return {name: value for name, value in dump(self).items() if name != "scene" or value is not None}
+
+    @model_validator(mode="after")
+    def _scenes_have_depth(self) -> Self:
+        if self.scene and not self.warp:
+            raise ValueError("warp=false is for memory without a scene")
+        return self
+
 
 class CoherenceSettings(Section):
     weight: Positive = 4.0
@@ -68,6 +90,8 @@ class DriftSettings(Section):
     """Frames at its start that are held to the recording. Later ones only have to look real."""
     weight: Scheduled = 0.02
     """Weight of the critic's verdict. May be a schedule."""
+    following: Scheduled = 0.5
+    """Weight of the loss that makes those later frames move as the recorded ones do. May be a schedule."""
     features: Text = "timm/resnet18.a1_in1k"
     """The frozen ResNet-18 that the critic looks through: a hub name, or a local `.safetensors` file."""
 

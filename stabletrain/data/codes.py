@@ -36,15 +36,23 @@ class CodeCache:
         content = [store.episode_id(episode), store.index[episode]["crc32"], store.first_frame]
         return self.folder / f"{digest([*content, int(store.lengths[episode])])}.npy"
 
-    def _write(self, episode: int, encode: Encode, wait: bool) -> None:
-        file = self._file(episode)
+    def ensure(self, episode: int, compute: Callable[[int], np.ndarray], wait: bool = True) -> None:
+        """Keep what `compute` gives for an episode, a row for each frame, unless it is there already."""
+        if (file := self._file(episode)).exists():
+            return
         with FileLock(file.with_suffix(".lock"), timeout=-1 if wait else 0):
-            if file.exists():
-                return
+            if not file.exists():
+                rows = compute(episode)
+                with replacing(file) as partial, partial.open("wb") as opened:
+                    np.save(opened, rows)
+
+    def _write(self, episode: int, encode: Encode, wait: bool) -> None:
+        def compute(episode: int) -> np.ndarray:
             frames = self.store.frames(episode)
-            parts = [encode(np.array(frames[t : t + FRAMES_AT_ONCE])) for t in range(0, len(frames), FRAMES_AT_ONCE)]
-            with replacing(file) as partial, partial.open("wb") as opened:
-                np.save(opened, np.concatenate(parts))
+            starts = range(0, len(frames), FRAMES_AT_ONCE)
+            return np.concatenate([encode(np.array(frames[t : t + FRAMES_AT_ONCE])) for t in starts])
+
+        self.ensure(episode, compute, wait)
 
     def fill(self, episodes: Sequence[int], encode: Encode) -> None:
         """Encode those of `episodes` that are not yet there. Any number of processes may do so at once."""

@@ -21,6 +21,10 @@ class FullSize:
     def size(self) -> list[int]:
         return [side * self.factor for side in self.dataset.store.frame_size]
 
+    def ending_at(self, episode: int, position: int, count: int) -> np.ndarray:
+        """`count` frames (count,3,H,W), of which the one at `position` is the last."""
+        return np.stack([self(episode, t) for t in range(position + 1 - count, position + 1)])
+
     def __call__(self, episode: int, position: int) -> np.ndarray:
         if self.factor == 1:
             return self.dataset.store.frames(episode)[position]

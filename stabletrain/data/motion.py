@@ -29,7 +29,7 @@ def motion_actions(poses: np.ndarray, space: ActionSpace, axes: str = "poses") -
 
     With `axes="loopnav"`, positions are Minecraft's (x, z), which do not fit the yaw: LoopNav's authors took those.
     """
-    x, y, _, yaw, _ = torch.tensor(np.array(poses), dtype=torch.float64).unbind(1)
+    x, y, _, yaw, _ = torch.tensor(np.array(poses)[:, :5], dtype=torch.float64).unbind(1)
     places = torch.stack([*((-y, -x) if axes == "loopnav" else (x, y)), yaw.deg2rad()], dim=1)
     return (steps_between(places) / step_units(space)).float().numpy()
 

@@ -70,9 +70,15 @@ class Clips:
         self.lookback = lookback
         self.codes: CodeCache | None = None  # if set, windows also carry their frames' codes
         self.with_pixels = True  # otherwise their frames are 0×0, and the store's are not read
+        self.full_past = 1  # frames before the targets that an upsampler in training is given at its size
         # Upstream's zeros are action 0 in a discrete space, and the zero vector, not idle, in a multi-hot one.
         zero = np.zeros((1,) if space.kind == "discrete" else (1, space.size))
         self._padding_action = space.vector() if padding == "repeat" else space.encode(zero)[0]
+
+    @property
+    def past(self) -> int:
+        """The frames that a window has before its targets."""
+        return self.context + (self.lookback.frames if self.lookback else 0)
 
     @property
     def most_targets(self) -> int:
@@ -86,10 +92,10 @@ class Clips:
                 return self.draw_rewound(rng, targets, rewinding)
         if (back := self.lookback) and rng.random() < back.share:
             clips = [self._draw_forward(rng, targets) for _ in range(CANDIDATES)]
-            return max(clips, key=lambda c: back.merit(back.poses(c.episode, self._trail(c).clip(0)), targets))
+            return max(clips, key=lambda c: back.merit(back.poses(c.episode, self.trail(c).clip(0)), targets))
         return self._draw_forward(rng, targets)
 
-    def _trail(self, clip: Clip) -> np.ndarray:
+    def trail(self, clip: Clip) -> np.ndarray:
         """The clip's positions, after those of the lookback."""
         return np.concatenate(
             [clip.frames[0] + np.arange(-(self.lookback.frames if self.lookback else 0), 0), clip.frames]
@@ -145,7 +151,7 @@ class Clips:
         positions = clip.frames[start:stop]
         earlier = {}
         if back := self.lookback:
-            trail = self._trail(clip)[start : stop + back.frames]
+            trail = self.trail(clip)[start : stop + back.frames]
             earlier = {
                 "older": np.asarray(self.store.frames(clip.episode)[trail[: back.frames].clip(0)]),
                 "present": trail[:-targets] >= 0,

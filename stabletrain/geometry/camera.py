@@ -20,7 +20,8 @@ def axes(poses: Tensor) -> Tensor:
     return torch.stack(entries, dim=-1).unflatten(-1, (3, 3))
 
 
-def _turned(vectors: Tensor, yaw: Tensor) -> Tensor:
+def turned(vectors: Tensor, yaw: Tensor) -> Tensor:
+    """`vectors` (...,3), turned to the left about the upright axis."""
     x, y, z = vectors.unbind(-1)
     sin, cos = yaw.deg2rad().sin(), yaw.deg2rad().cos()
     return torch.stack([cos * x - sin * y, sin * x + cos * y, z], dim=-1)
@@ -51,7 +52,7 @@ def _pitches(start: Tensor, tilts: Tensor) -> Tensor:
 def own_steps(poses: Tensor) -> tuple[Tensor, Tensor]:
     """For poses (..., 3, 5): the last step as forward, left, up, yaw and pitch, and the move before it, alike."""
     steps = poses.diff(dim=-2)
-    before, move = _turned(steps[..., :3], -poses[..., 2:, 3]).unbind(-2)
+    before, move = turned(steps[..., :3], -poses[..., 2:, 3]).unbind(-2)
     return torch.cat([move, (steps[..., 1, 3:] + 180) % 360 - 180], dim=-1), before
 
 
@@ -86,7 +87,7 @@ class Camera(nn.Module):
         """The poses (B,k,5) after each of k `actions`, and the moves (B,k,3) that led to them. A step turns first."""
         steps = (actions[..., None] * self.steps).sum(dim=2)
         yaw, pitch = (pose[:, 3:4] + steps[..., 3].cumsum(dim=1)) % 360, _pitches(pose[:, 4:], steps[..., 4])
-        moves = _turned(steps[..., :3], yaw)
+        moves = turned(steps[..., :3], yaw)
         moves[:, :1] += self.momentum * velocity[:, None]
         for span in _doublings(actions.shape[1]):
             if self.momentum:

@@ -67,7 +67,7 @@ def _measure(store: EpisodeStore, places: list[tuple[int, int]], space: ActionSp
             tracked[rows] = (found.match >= MATCH).numpy()
             for row, homography in zip(rows, found.homography.double().numpy(), strict=True):
                 logs[row] = logm(homography).real if tracked[row] else 0
-    poses = [np.asarray(store.poses(e))[[max(t - 1, 0), t, t + 1]] for e, t in places] if with_poses else None
+    poses = [np.asarray(store.poses(e))[[max(t - 1, 0), t, t + 1], :5] for e, t in places] if with_poses else None
     return _Steps(
         actions=np.concatenate([space.encode(store.actions(e)[t : t + 1]) for e, t in places]),
         shift=logs[:, :2, 2] * [1, -1],
@@ -79,7 +79,7 @@ def _measure(store: EpisodeStore, places: list[tuple[int, int]], space: ActionSp
     )
 
 
-def _regress(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def regress(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Least absolute deviations, so that walls, and frames that were aligned wrongly, hardly count."""
     weights, floor = np.ones(len(y)), 1e-5 * np.abs(y).max(initial=0) + 1e-12
     for _ in range(40):
@@ -88,7 +88,7 @@ def _regress(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return fit
 
 
-def _basis(space: ActionSpace) -> np.ndarray:
+def opposites_basis(space: ActionSpace) -> np.ndarray:
     """(A,K): a column for each pair of opposites, so that they cancel exactly, and for each other action."""
     eye = np.eye(space.size)
     inverse = [-1 if name in space.axes else j for name, j in zip(space.names, space.inverse_index, strict=True)]
@@ -113,7 +113,7 @@ def _from_frames(steps: _Steps, x: np.ndarray, across: float | None) -> tuple[li
     """The focal lengths, and each column's motion, with moves in units of the scene's depth."""
     x, rows = x[steps.tracked], steps.tracked
     counts = np.abs(x).sum(axis=0)
-    shift, bend = (np.stack([_regress(x, axis) for axis in both[rows].T]) for both in (steps.shift, steps.bend))
+    shift, bend = (np.stack([regress(x, axis) for axis in both[rows].T]) for both in (steps.shift, steps.bend))
     across, down = across or _focal(shift[0], bend[0], counts), _focal(shift[1], bend[1], counts)
     if across and (down is None or abs(down / across - 1) < 0.15):  # a frame's height shows too little of the bend
         down = across
@@ -122,7 +122,7 @@ def _from_frames(steps: _Steps, x: np.ndarray, across: float | None) -> tuple[li
     turning = (bend * f**2 * np.sign(shift) > 0.4 * np.abs(shift)) & np.array([[bool(across)], [bool(down)]])
     turns = np.where(turning, (shift + spread * bend) / (f + spread / f), 0)  # the mean flow is the best determined
     sideways = _beyond_noise(np.where(turning, 0, shift)) / f * [[1], [-1]]
-    moves = np.concatenate([_beyond_noise(_regress(x, steps.zoom[rows]))[None], sideways])
+    moves = np.concatenate([_beyond_noise(regress(x, steps.zoom[rows]))[None], sideways])
     is_turn = np.abs(turns).max(axis=0) > np.abs(moves).max(axis=0)  # an action turns or walks; the rest is noise
     motion = np.concatenate([moves * ~is_turn, np.degrees(turns) * is_turn]) * (counts >= FEWEST_STEPS)
     return [across, down], motion.T
@@ -133,16 +133,16 @@ def _from_poses(steps: _Steps, x: np.ndarray, camera: Camera) -> tuple[list[floa
     own, before = (part.double().numpy() for part in own_steps(torch.tensor(steps.poses)))
     rows, zeros = steps.tracked, np.zeros_like(x)
     stacked = np.block([[x, zeros, before[:, :1]], [zeros, x, before[:, 1:2]]])
-    momentum = float(np.clip(_regress(stacked, own[:, :2].T.flatten())[-1], 0, 0.95))
+    momentum = float(np.clip(regress(stacked, own[:, :2].T.flatten())[-1], 0, 0.95))
     pushes = own - np.pad(momentum * before, ((0, 0), (0, 2)))
     camera.momentum.fill_(momentum)
     focals: list[float | None] = []
     for axis, (move, turn) in enumerate([(1, 3), (2, 4)]):
-        f = _regress(np.stack([np.radians(own[rows, turn]), own[rows, move]], axis=1), steps.shift[rows, axis])[0]
+        f = regress(np.stack([np.radians(own[rows, turn]), own[rows, move]], axis=1), steps.shift[rows, axis])[0]
         focals.append(f if (np.abs(own[rows, turn]) > 0.5).sum() >= FEWEST_STEPS and f > 0.1 else None)
-    nearness = _regress(np.stack([own[rows, 0], np.abs(own[rows, 3])], axis=1), steps.zoom[rows])[0]
+    nearness = regress(np.stack([own[rows, 0], np.abs(own[rows, 3])], axis=1), steps.zoom[rows])[0]
     camera.depth.fill_(1 / nearness if nearness > 1e-9 else max(10 * np.abs(own[:, :3]).max(), 1))
-    return focals, np.stack([_regress(x, column) for column in pushes.T], axis=1)
+    return focals, np.stack([regress(x, column) for column in pushes.T], axis=1)
 
 
 def _doubts(camera: Camera, steps: _Steps, space: ActionSpace, focal: float | None) -> list[str]:
@@ -185,7 +185,7 @@ def fit_camera(
 ) -> str:
     """Fill `camera`, and say what was found."""
     with_poses = use_poses and store.poses(episodes[0]) is not None
-    steps, basis = _measure(store, _sample(store, episodes, space), space, with_poses), _basis(space)
+    steps, basis = _measure(store, _sample(store, episodes, space), space, with_poses), opposites_basis(space)
     x, across = steps.actions @ basis, fov and 1 / math.tan(math.radians(fov) / 2)
     earlier = {name: value.clone() for name, value in camera.state_dict().items()}
     camera.load_state_dict(Camera(space.size).state_dict())

@@ -6,6 +6,7 @@ from stabletrain.methods.base import METHODS, Method
 from stabletrain.methods.memory import method  # noqa: F401
 from stabletrain.models.base import PLUG_INS, WorldModel
 from stabletrain.models.capabilities import require
+from stabletrain.utils.errors import UserError
 
 
 def attached(model: WorldModel) -> dict[str, Method]:
@@ -22,11 +23,17 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
     for name in type(settings).model_fields:  # their order is that of the weights in an optimizer's saved state
         kind = METHODS[name]
         if (own := getattr(settings, name, None)) is not None:
+            kind = kind.kind_for(own)
             for capability in kind.needs:
                 require(model, capability, f"methods.{name}")
             model.extensions[name] = kind(model, own, seed)
+            if name in before and type(before[name]) is not kind:
+                raise UserError(
+                    f"methods.{name}: the checkpoint has another design of it, whose weights do not carry over. Use "
+                    f"the checkpoint's own settings ({before[name].settings}), or start from a model without it."
+                )
             if name in before:
-                model.extensions[name].load_state_dict(before[name].state_dict())
+                model.extensions[name].take_over(before[name])
         elif name in before and name in settings.taken_off:
             before[name].detach(model)
         elif name in before and kind.changes_network:
@@ -42,7 +49,7 @@ def reset_method_actions(model: WorldModel, seed: int) -> list[str]:
     """After the model's actions have changed. Names the methods' weights that start afresh."""
     fresh = []
     for name, old in attached(model).items():
-        new = model.extensions[name] = METHODS[name](model, old.settings, seed)
+        new = model.extensions[name] = type(old)(model, old.settings, seed)
         new.load_state_dict({k: v for k, v in old.state_dict().items() if k not in old.by_action}, strict=False)
         fresh += [f"extensions.{name}.{key}" for key in old.by_action]
     return fresh

@@ -14,7 +14,7 @@ from stabletrain.config.fields import Section
 from stabletrain.config.keys import section_of
 from stabletrain.config.methods import MethodSettings
 from stabletrain.data.store import EpisodeStore
-from stabletrain.data.windows import Lookback, Rewinding
+from stabletrain.data.windows import Clips, Lookback, Rewinding
 from stabletrain.models.base import WorldModel
 from stabletrain.models.extension import Extension
 from stabletrain.utils.plugins import claim
@@ -45,6 +45,12 @@ class Critic(nn.Module, ABC):
     def forward(self, estimates: Tensor, real: Tensor, noise: Noise, step: int) -> Tensor:
         """One loss for each of B rows that are adrift. `estimates` and unrelated `real` frames are (B,k,3,H,W)."""
 
+    def penalty(
+        self, estimates: Tensor, previous: Tensor, real: Tensor, real_previous: Tensor, step: int
+    ) -> Tensor | float:
+        """A further loss for each of those rows, (B,). `previous` and `real_previous` are the frames a step earlier."""
+        return 0.0
+
 
 class Method(Extension):
     """Building one attaches it to `model`. It keeps no reference, so that the model can own it."""
@@ -61,6 +67,15 @@ class Method(Extension):
     def __init__(self, model: WorldModel, settings: Any, seed: int) -> None:
         super().__init__()
         self.settings = settings
+
+    @classmethod
+    def kind_for(cls, settings: Any) -> type["Method"]:
+        """The class that is built for these settings, where a method has more than one design."""
+        return cls
+
+    def take_over(self, earlier: "Method") -> None:
+        """Keep what a checkpoint's instance of this class has learned."""
+        self.load_state_dict(earlier.state_dict())
 
     def detach(self, model: WorldModel) -> None:
         """Undo what building it did to `model`."""
@@ -81,8 +96,8 @@ class Method(Extension):
         """The streams that this method adds to the pool, if any."""
         return None
 
-    def critic(self, seed: int) -> Critic | None:
-        """A new critic, for the rows of those streams that are adrift."""
+    def critic(self, seed: int, clips: Clips) -> Critic | None:
+        """A new critic, for the rows of those streams that are adrift. `clips` are the training data."""
         return None
 
     def findings(self, model: WorldModel) -> dict[str, Any]:

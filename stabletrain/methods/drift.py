@@ -3,6 +3,9 @@
 A long rollout has left the recording, so regressing it to the recorded frames teaches the mean picture, and the
 model fades. The critic only asks whether a frame could be real. This is Self Forcing's adversarial form (Huang et
 al., 2025), with a projected discriminator (Sauer et al., 2021). No score of ours uses ResNet-18.
+
+The critic sees one frame at a time, so it would be content with a single good frame that ignores every action. A second
+loss therefore asks each frame to move from the one before as the recording does at that step.
 """
 
 import math
@@ -17,7 +20,10 @@ from torch.nn import functional as F
 
 from stabletrain.config.methods import DriftSettings
 from stabletrain.config.schedules import value_at
+from stabletrain.data.windows import Clips
+from stabletrain.geometry.overlay import overlay_of
 from stabletrain.methods.base import Critic, LongStreams, Method, register_method
+from stabletrain.methods.following import following_loss
 from stabletrain.metrics.dino import DEVIATION, MEAN
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.randomness import Noise
@@ -105,8 +111,10 @@ class Heads(nn.Module):
 
 
 class FeatureCritic(Critic):
-    def __init__(self, settings: DriftSettings, seed: int) -> None:
+    def __init__(self, settings: DriftSettings, seed: int, overlay: Tensor | None = None) -> None:
         super().__init__()
+        self.overlay: Tensor | None
+        self.register_buffer("overlay", overlay, persistent=False)
         self.settings, self.stages = settings, _resnet_stages(settings.features)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
@@ -131,11 +139,17 @@ class FeatureCritic(Critic):
         weight = value_at(self.settings.weight, step)
         return (weight * fooling + JUDGING * judging).view(rows, count).mean(dim=1)
 
+    def penalty(self, estimates: Tensor, previous: Tensor, real: Tensor, real_previous: Tensor, step: int) -> Tensor:
+        drawn, seen, true, true_before = (x.flatten(0, 1).float() for x in (estimates, previous, real, real_previous))
+        with torch.autocast(estimates.device.type, enabled=False):  # alignment solves linear systems
+            loss = following_loss(drawn, seen, true, true_before, self.overlay)
+        return value_at(self.settings.following, step) * loss.view(estimates.shape[:2]).mean(dim=1)
+
 
 @register_method("drift", DriftSettings)
 class Drift(Method):
     def long_streams(self) -> LongStreams:
         return LongStreams(self.settings.share, self.settings.length, self.settings.anchored)
 
-    def critic(self, seed: int) -> Critic:
-        return FeatureCritic(self.settings, seed)
+    def critic(self, seed: int, clips: Clips) -> Critic:
+        return FeatureCritic(self.settings, seed, overlay_of(clips.store, clips.episodes.tolist()))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.model import ModelSettings
 from stabletrain.config.training import TrainSettings
+from stabletrain.geometry.projection import checked_full_poses
 from stabletrain.models.batches import Prediction, Seed, Windows
 from stabletrain.models.extension import Extension, Follower, Past
 from stabletrain.models.nan_check import checking_once, require_finite
@@ -194,7 +195,9 @@ class WorldModel(ModelMixin, ConfigMixin, ABC):
         """Begin rollouts from T ≥ 1 real `frames` (B,T,3,H,W uint8) and the T-1 `actions` between them.
 
         Too few frames for the context are made up by repeating the first, with the idle action.
-        `poses` (B,T,5) tell memory where the real frames were taken; without them it adds up the actions.
+        `poses` tell memory where the real frames were taken; without them it works that out. They are (B,T,5) for x, y,
+        z, yaw and pitch, (B,T,6) with the roll, or (B,T,4,4) from a camera that looks along its z, with y down, to a
+        world with z up.
         """
         real, vectors = self._fit_frames(frames), self.encode_actions(actions, leading=2)
         rows, count = real.shape[:2]
@@ -219,12 +222,12 @@ class WorldModel(ModelMixin, ConfigMixin, ABC):
         if given is None:
             return None
         poses = (given if isinstance(given, Tensor) else torch.tensor(given)).to(self.device, torch.float32)
-        if poses.shape != (rows, count, 5) or not poses.isfinite().all():
+        if poses.shape not in [(rows, count, *own) for own in ((5,), (6,), (4, 4))] or not poses.isfinite().all():
             raise UserError(
-                f"Poses must be finite, and {(rows, count, 5)}: x, y, z, yaw and pitch for each real frame. These are "
-                f"{tuple(poses.shape)}."
+                f"Poses must be finite, and {(rows, count, 5)}: x, y, z, yaw and pitch for each real frame. A sixth "
+                f"number for the roll, or a 4×4 matrix, will also do. These are {tuple(poses.shape)}."
             )
-        return poses
+        return checked_full_poses(poses) if poses.ndim == 4 else poses
 
     def rollout(self, frames: Array, actions: Array, seed: Seed = 0, poses: Array | None = None) -> Tensor:
         """The k frames (B,k,3,H,W uint8) that follow T real `frames`, given all T-1+k `actions`."""

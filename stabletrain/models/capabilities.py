@@ -92,6 +92,15 @@ class Upsampling(ABC):
         """Enlarge generated `frames` (B,k,3,h,w) that follow the full-size frame `previous`. All uint8."""
 
 
+class GuidedUpsampler(ABC):
+    """For memory at full size. `upsample` and `predict_upsampled` then also take `guides`, a list of `Enlarging`."""
+
+    @property
+    @abstractmethod
+    def upsampler_channels(self) -> int:
+        """As `feature_channels`, for the upsampler."""
+
+
 class TrainableUpsampler(ABC):
     """For `train.parts`."""
 

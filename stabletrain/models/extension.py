@@ -22,7 +22,7 @@ class Past:
     generated: Tensor
     """(B, T) bool."""
     poses: Tensor | None
-    """(B, T, 5). In training they are always given, and go on through the targets."""
+    """(B, T, 5), or (B, T, 6) with the roll. In training they are always given, and go on through the targets."""
     actions: Tensor | None = None
     """(B, T-1, A), in a rollout."""
 
@@ -53,6 +53,18 @@ Watcher = Callable[[int, Recollection], None]
 """Takes a frame's number, which is 0 for the first after the `Past`, and what was recalled for it."""
 
 
+class Enlarging(ABC):
+    """A method's state beside an upsampler. Each frame of its rollout is guided and then seen, once and in order."""
+
+    @abstractmethod
+    def guide(self, small: Tensor) -> Guidance:
+        """For enlarging the next frame that was drawn, `small` (B, 3, h, w)."""
+
+    @abstractmethod
+    def see(self, frame: Tensor) -> None:
+        """That frame, enlarged."""
+
+
 class Follower(ABC):
     """A method's state in one batch of rollouts or training windows. Each frame is guided, then seen; several
     may be guided before the first of them is seen."""
@@ -76,6 +88,10 @@ class Follower(ABC):
         """Forget the frames that were guided and not yet seen, since they will be drawn for other actions."""
         raise UserError(f"{type(self).__name__} has no `retract`, which a backbone that draws ahead needs. Add it.")
 
+    def enlarging(self, frames: Tensor) -> Enlarging | None:
+        """Its part beside the upsampler, if it has one. `frames` are those of the `Past`, at full size."""
+        return None
+
     def watch(self, watcher: Watcher) -> bool:
         """Tell `watcher` from now on what is recalled, and say whether this follower recalls anything.
 
@@ -89,6 +105,11 @@ class Extension(nn.Module):
 
     follows: ClassVar[bool] = False
     """Whether it has a `follow`."""
+
+    @property
+    def for_upsampler(self) -> nn.Module | None:
+        """Those of its weights that guide the upsampler, and so train with that."""
+        return None
 
     def embed_actions(self, embedded: Tensor, actions: Tensor, inverse: Tensor) -> Tensor:
         """In training, replace the embeddings (B, n, D) of `actions` (B, n, A)."""

@@ -20,6 +20,7 @@ from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.evaluation.protocols.replay.drift import recorded_steps
 from stabletrain.evaluation.protocols.starts import choose_starts
 from stabletrain.models.base import WorldModel
+from stabletrain.models.enlarging import Enlarger, full_frames_wanted
 from stabletrain.play.models import open_side_by_side
 from stabletrain.report.pictures import side_by_side, write_frames
 from stabletrain.utils.errors import UserError, summary
@@ -38,7 +39,7 @@ class Beginning:
     between: np.ndarray
     poses: np.ndarray | None
     shown: list[Tensor]
-    """The last real frame at the size that each model draws."""
+    """For each model, the last real frames that it needs at the size that it draws, (·,3,H,W)."""
     onwards: np.ndarray | None = None
     """The actions that were recorded next."""
 
@@ -73,7 +74,7 @@ def _from_picture(path: Path, models: list[WorldModel], config: Config) -> Begin
     except (OSError, Image.DecompressionBombError) as error:
         raise UserError(f"--picture: {path} cannot be read: {summary(error)}. Give a PNG or a JPEG.") from error
     size, space = models[0].frame_size, models[0].action_space
-    shown = [shrink(picture, [side * _factor(model, config) for side in size]) for model in models]
+    shown = [shrink(picture[None], [side * _factor(model, config) for side in size]) for model in models]
     return Beginning(shrink(picture, size)[None].numpy(), np.zeros((0, space.size), np.float32), None, shown)
 
 
@@ -83,29 +84,28 @@ def _from_data(models: list[WorldModel], config: Config, steps: int) -> Beginnin
     store, episodes = dataset.store, dataset.held_out("test")
     start = choose_starts(store, episodes, config.eval.model_copy(update={"episodes": 1}), at_rest=False)[0][0]
     otherwise = "draw the small frames with eval.resolution=dynamics"
-    shown = [FullSize(dataset, _factor(model, config), otherwise)(start.episode, start.position) for model in models]
+    sizes = [(FullSize(dataset, _factor(m, config), otherwise), full_frames_wanted(m, start.context)) for m in models]
+    shown = [full.ending_at(start.episode, start.position, count) for full, count in sizes]
     onwards = [store.actions(episode)[t] for episode, t in recorded_steps(store, episodes, start, steps)]
     return Beginning(
         np.array(store.frames(start.episode)[start.frames]),
         space.encode(store.actions(start.episode)[start.actions]),
         np.array(store.poses(start.episode))[start.frames] if gives_poses(store) else None,
-        [torch.tensor(frame) for frame in shown],
+        [torch.from_numpy(frames) for frames in shown],
         space.encode(np.stack(onwards)) if onwards else None,
     )
 
 
-def _frames(model: WorldModel, begin: Beginning, last: Tensor, actions: np.ndarray, seed: int) -> Iterator[np.ndarray]:
-    """The real frame `last`, and those that follow it."""
+def _frames(model: WorldModel, begin: Beginning, real: Tensor, actions: np.ndarray, seed: int) -> Iterator[np.ndarray]:
+    """The last of the `real` frames, and those that follow it."""
     world = model.start(
         begin.frames[None], begin.between[None], seed, None if begin.poses is None else begin.poses[None]
     )
-    yield last.numpy()
+    enlarger = Enlarger(model, world, real[None]) if real.shape[1:] != begin.frames.shape[1:] else None
+    yield real[-1].numpy()
     for number, chunk in enumerate(model.encode_actions(actions[None], leading=2).split(CHUNK, dim=1)):
         drawn = world.run(chunk)
-        if last.shape != drawn.shape[2:]:
-            drawn = model.upsample(drawn, last[None], seed + number)
-        last = drawn[0, -1]
-        yield from drawn[0].cpu().numpy()
+        yield from (enlarger(drawn, seed + number) if enlarger else drawn)[0].cpu().numpy()
 
 
 def generate(
@@ -131,7 +131,7 @@ def generate(
         if (actions := begin.onwards if actions is None else actions) is None:
             raise UserError("The data records no actions. List some, as in --actions 'w*10, mouse_x_-60*16'.")
         actions = np.array(list(itertools.islice(itertools.cycle(actions), steps)))
-        runs = [_frames(m, begin, last, actions, config.eval.seed) for m, last in zip(models, begin.shown, strict=True)]
+        runs = [_frames(m, begin, real, actions, config.eval.seed) for m, real in zip(models, begin.shown, strict=True)]
         pictures = (
             side_by_side(dict(zip(named, frames, strict=True)), step)
             for step, frames in enumerate(zip(*runs, strict=True))

@@ -94,10 +94,10 @@ class Starts:
         opening = self.opening(model, seed)
         return opening.begin(model), opening.frames[-1]
 
-    def full_size(self, opening: Opening, factor: int) -> np.ndarray | None:
-        """The opening's last frame, `factor` times as large, or None if the data does not have it so."""
+    def full_size(self, opening: Opening, factor: int, count: int) -> np.ndarray | None:
+        """The opening's last `count` frames, `factor` times as large, or None if the data does not have them so."""
         with suppress(UserError):
-            return np.array(FullSize(self.dataset, factor, "")(opening.start.episode, opening.start.position))
+            return FullSize(self.dataset, factor, "").ending_at(opening.start.episode, opening.start.position, count)
         return None
 
     def recorded_actions(self, space: ActionSpace) -> set[str] | None:

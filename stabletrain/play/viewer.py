@@ -7,6 +7,7 @@ import torch
 from PIL import Image, ImageOps
 
 from stabletrain.models.base import WorldModel
+from stabletrain.models.enlarging import Enlarger
 from stabletrain.models.extension import Recollection
 from stabletrain.play.starts import Opening
 from stabletrain.report.pictures import data_url
@@ -44,10 +45,11 @@ class Viewer:
     """Differences are taken before any upsampler, so that models with one and without compare."""
 
     def __init__(self, model: WorldModel, opening: Opening, full_size: np.ndarray | None) -> None:
-        """With `full_size`, the last real frame at the upsampler's size, it shows the upsampler's pictures."""
+        """With `full_size`, the last real frames at the upsampler's size, it shows the upsampler's pictures."""
         self.model, self.seed, self.world = model, opening.seed, opening.begin(model)
         self.frame: np.ndarray = opening.frames[-1]
-        self.picture: np.ndarray = self.frame if full_size is None else full_size
+        self.picture: np.ndarray = self.frame if full_size is None else full_size[-1]
+        self._enlarger = None if full_size is None else Enlarger(model, self.world, torch.from_numpy(full_size[None]))
         self._steps = 0
         self._told: dict[int, Recollection] = {}  # by frame, since a backbone may draw ahead
         self.recalls = any(follower.watch(self._told.__setitem__) for follower in self.world.followers)
@@ -61,10 +63,10 @@ class Viewer:
 
     def step(self, action: np.ndarray) -> None:
         """Draw the frame that the action vector leads to."""
-        drawn, upsamples = self.world.step(action[None]), self.picture.shape != self.frame.shape
+        drawn = self.world.step(action[None])
         self.frame = drawn[0].cpu().numpy()
-        if upsamples:
-            drawn = self.model.upsample(drawn[:, None], torch.tensor(self.picture[None]), self.seed + self._steps)[:, 0]
+        if self._enlarger:
+            drawn = self._enlarger(drawn[:, None], self.seed + self._steps)[:, 0]
         self.picture = drawn[0].cpu().numpy()
         self.differences.append(float(self._gaps().mean()))
         self.recollection = self._told.get(self._steps)

@@ -9,6 +9,7 @@ import numpy as np
 
 from stabletrain.config.evaluation import MAX_STEPS
 from stabletrain.models.base import WorldModel
+from stabletrain.models.enlarging import full_frames_wanted
 from stabletrain.play.keys import key_map, offered_keys, pressed_names
 from stabletrain.play.models import AGAIN
 from stabletrain.play.saving import save_walk
@@ -56,11 +57,12 @@ class Walk:
         """A model at the start, and what the page says of it."""
         model, full_size, note = self.models[name], None, ""
         if self.upsample and model.upsampling_factor:
-            full_size = self.starts.full_size(opening, model.upsampling_factor)
+            count = full_frames_wanted(model, len(opening.frames))
+            full_size = self.starts.full_size(opening, model.upsampling_factor, count)
             note = (
                 " Its upsampler is not shown, since the data has no frames of its size to start from."
                 if full_size is None
-                else f" Its upsampler enlarges {size_text(model.frame_size)} to {size_text(full_size.shape[1:])}."
+                else f" Its upsampler enlarges {size_text(model.frame_size)} to {size_text(full_size.shape[2:])}."
             )
         viewer = Viewer(model, opening, full_size)
         words = model_words(name.removesuffix(AGAIN), model, viewer.recalls)

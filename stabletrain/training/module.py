@@ -14,10 +14,12 @@ from stabletrain.config.training import TrainSettings
 from stabletrain.data.windows import Clips
 from stabletrain.loading import save_model
 from stabletrain.methods import attached
+from stabletrain.models import steering
 from stabletrain.models.base import Moments, WorldModel
 from stabletrain.models.batches import Prediction, Windows
 from stabletrain.models.capabilities import select_parts
 from stabletrain.models.codecs.latent_model import LatentModel
+from stabletrain.models.enlarging import full_frames_wanted
 from stabletrain.models.extension import Past
 from stabletrain.models.partial_weights import Partial, copy_sharing, unadapted_name
 from stabletrain.training.datamodule import TrainingData
@@ -67,13 +69,14 @@ class FineTuner(LightningModule):
         self.clips, self.settings, self.seed, self.moments, self.full = clips, train, seed, moments or {}, full
         methods = attached(model) if "dynamics" in train.parts else {}
         self.long = next(filter(None, (method.long_streams() for method in methods.values())), None)
-        critics = {name: critic for name, method in methods.items() if (critic := method.critic(seed))}
+        critics = {name: critic for name, method in methods.items() if (critic := method.critic(seed, clips))}
         self.critics = channels_last(nn.ModuleDict(critics))
         # What a latent backbone must decode. Where its codec takes each frame alone, it otherwise needs no pixels.
         self._wants_estimates = bool(train.sharpness or critics or any(m.penalises for m in methods.values()))
         self._by_codes = isinstance(model, LatentModel) and model.codec.stride == 1
         self._wants_pixels = not self._by_codes or self._wants_estimates or clips.lookback is not None
         clips.with_pixels = self._wants_pixels or clips.codes is None
+        clips.full_past = full_frames_wanted(model, clips.past)
         self._grey_code = model.encode(torch.zeros(1, 1, 3, *model.frame_size)) if self._by_codes else None
         self.pool: StreamPool | None = None
         self.code_pool: CodePool | None = None
@@ -206,15 +209,22 @@ class FineTuner(LightningModule):
                     loss = loss + weight * term(estimates.flatten(0, 1), targets.flatten(0, 1))
         return loss
 
-    def _anchored_loss(self, windows: Windows, prediction: Prediction, true: Tensor, rows: Tensor | slice) -> Tensor:
-        """The mean over `rows`, whose targets are what should follow their context."""
-        n, estimates, true = self.model.context_length, prediction.estimates[rows], true[rows]
-        loss = self._regression(prediction.errors[rows], estimates, true[:, n:])
-        if not self._wants_estimates:
-            return loss
+    def _frame_pairs(
+        self, windows: Windows, prediction: Prediction, true: Tensor, rows: Tensor | slice
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """For `rows`, (B,k,3,H,W): the estimates, the frames that the model saw before them, and both in the truth."""
+        n, true = self.model.context_length, true[rows]
         later = prediction.frames[rows] if self._unrolls else true[:, n:]
         seen = torch.cat([windows.frames[rows, n - 1 : n], later], dim=1)
-        frames = [part.flatten(0, 1) for part in (estimates, seen[:, :-1], true[:, n:], true[:, n - 1 : -1])]
+        return prediction.estimates[rows], seen[:, :-1], true[:, n:], true[:, n - 1 : -1]
+
+    def _anchored_loss(self, windows: Windows, prediction: Prediction, true: Tensor, rows: Tensor | slice) -> Tensor:
+        """The mean over `rows`, whose targets are what should follow their context."""
+        targets = true[rows, self.model.context_length :]
+        loss = self._regression(prediction.errors[rows], prediction.estimates[rows], targets)
+        if not self._wants_estimates:
+            return loss
+        frames = [part.flatten(0, 1) for part in self._frame_pairs(windows, prediction, true, rows)]
         for method in attached(self.model).values():
             loss = loss + method.penalty(*frames)
         return loss
@@ -233,14 +243,23 @@ class FineTuner(LightningModule):
         if not adrift.all():
             loss = loss + (~adrift).sum() * self._anchored_loss(windows, prediction, true, ~adrift)
         for critic in self.critics.values() if adrift.any() else ():
-            real, noise = true[adrift, self.model.context_length :], self._noise(index[adrift], "critic")
-            loss = loss + critic(prediction.estimates[adrift], real, noise, self.step).sum()
+            estimates, previous, real, real_previous = self._frame_pairs(windows, prediction, true, adrift)
+            verdict = critic(estimates, real, self._noise(index[adrift], "critic"), self.step)
+            loss = loss + (verdict + critic.penalty(estimates, previous, real, real_previous, self.step)).sum()
         return loss / len(index)
 
     def _upsampler_loss(self, batch: dict[str, Tensor], true: Tensor) -> Tensor:
-        small, full = true[:, self.model.context_length :], to_float(batch["full"])
-        noise, unroll = self._noise(batch["index"], "upsampler noise"), self._unrolls
-        prediction = self.model.predict_upsampled(small, full, noise, unroll)
+        n, k, every = self.model.context_length, self.settings.targets, to_float(batch["full"])
+        small, full, noise = true[:, n:], every[:, -k - 1 :], self._noise(batch["index"], "upsampler noise")
+        remembered = {}
+        if self.clips.full_past > 1:  # memory goes through the true small frames first, as it does through a rollout
+            frames, present = torch.cat([to_float(batch["older"]), true[:, :n]], dim=1), batch["present"]
+            followers = self.model.followers(Past(frames, present, torch.zeros_like(present), batch["poses"]), noise)
+            remembered["guides"] = [guide for one in followers if (guide := one.enlarging(every[:, :-k]))]
+            for t in range(k):
+                steering.guide(followers, batch["actions"][:, n - 1 + t, None])
+                steering.remember(followers, small[:, t, None], generated=self._unrolls)
+        prediction = self.model.predict_upsampled(small, full, noise, self._unrolls, **remembered)
         return self._regression(prediction.errors, prediction.estimates, full[:, 1:])
 
     def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:

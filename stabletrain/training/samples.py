@@ -74,7 +74,7 @@ class SampleIndices(DistributedSampler[int]):
 
 
 class WindowSamples(Dataset[dict[str, Any]]):
-    """Each sample is a clip of its own. With `full`, it also has its targets and the frame before them at full size."""
+    """Each sample is a clip of its own. With `full`, it also has its targets at full size, and frames before them."""
 
     def __init__(self, clips: Clips, train: TrainSettings, seed: int, full: FullFrames | None = None) -> None:
         self.clips, self.train, self.seed, self.full = clips, train, seed, full
@@ -82,7 +82,8 @@ class WindowSamples(Dataset[dict[str, Any]]):
     def _window(self, clip: Clip, start: int) -> dict[str, Any]:
         window = self.clips.window(clip, start, self.train.targets)
         if self.full:
-            positions = clip.frames[start + self.clips.context - 1 :][: self.train.targets + 1]
+            positions = self.clips.trail(clip)[: start + self.clips.past + self.train.targets]
+            positions = positions[-(self.clips.full_past + self.train.targets) :]
             window["full"] = np.stack([self.full(clip.episode, int(position)) for position in positions.clip(0)])
         return window
 

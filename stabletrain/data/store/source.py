@@ -42,7 +42,7 @@ class Episode:
     actions: np.ndarray
     """(T-1,) ids or (T-1, A) vectors."""
     poses: np.ndarray | None = None
-    """(T, 5): x, y, z, yaw and pitch. Degrees; z is up, yaw grows to the left and pitch downwards."""
+    """(T, 5): x, y, z, yaw and pitch, or (T, 6) with the roll. Degrees; z is up, yaw grows left and pitch down."""
     held_out: bool | None = None
     """What the source's own split says of this episode, if it has one."""
     full_size: dict[str, str] | None = None

@@ -29,6 +29,7 @@ from stabletrain.metrics.intervals import estimate
 from stabletrain.metrics.lpips import Lpips
 from stabletrain.metrics.pixel import ssim
 from stabletrain.models.base import WorldModel
+from stabletrain.models.enlarging import enlarged_rollout, full_frames_wanted
 from stabletrain.utils.devices import full_precision
 from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.files import digest
@@ -238,10 +239,12 @@ class LoopNav:
             real = torch.stack([fit(frame, model.frame_size) for frame in seen[first:]])
             actions, poses = self._actions(records, model.action_space)[first:], records.poses()[first : len(seen)]
             seed = int(generator(settings.seed, "loopnav", clip.name).integers(2**31))
-            large = fit(seen[-1:], [side * factor for side in model.frame_size])
+            large = fit(seen[-full_frames_wanted(model, len(real)) :], [side * factor for side in model.frame_size])
             try:
-                frames = model.rollout(real[None], actions[None], seed, poses[None])
-                frames = (model.upsample(frames, large, seed) if factor > 1 else frames)[0]
+                if factor > 1:
+                    frames = enlarged_rollout(model, real[None], large[None], actions[None], seed, poses[None])[0]
+                else:
+                    frames = model.rollout(real[None], actions[None], seed, poses[None])[0]
             except UserError as error:
                 raise _ModelFailure(f"{clip.name}: {error}") from error
             return frames.flip(1) if self.settings.swapped_colours else frames

@@ -22,6 +22,7 @@ from stabletrain.loading import model_config
 from stabletrain.methods import attached
 from stabletrain.metrics.distance import evaluating
 from stabletrain.models.base import WorldModel
+from stabletrain.models.enlarging import enlarged_rollout, full_frames_wanted
 from stabletrain.models.runner import Runner
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
@@ -83,16 +84,21 @@ class Rollouts:
         if gives_poses(store) and "poses" in inspect.signature(model.rollout).parameters:
             given["poses"] = np.stack([np.asarray(store.poses(s.episode))[s.frames] for s in starts])
         first = torch.stack([self.frame(s.episode, s.position) for s in starts])
-        every = np.concatenate([past, actions], axis=1)
+        every, full = np.concatenate([past, actions], axis=1), first[:, None]
+        upsamples = isinstance(model, WorldModel) and self.factor > 1
+        if isinstance(model, WorldModel) and upsamples:
+            count = full_frames_wanted(model, real.shape[1])
+            full = torch.from_numpy(np.stack([self._full.ending_at(s.episode, s.position, count) for s in starts]))
 
         def generate() -> cache.Arrays:
             began = time.perf_counter()
-            generated = model.rollout(real, every, seeds, **given)
-            if isinstance(model, WorldModel) and self.factor > 1:
-                generated = model.upsample(generated, first, seeds)
+            if isinstance(model, WorldModel) and upsamples:
+                generated = enlarged_rollout(model, real, full, every, seeds, **given)
+            else:
+                generated = model.rollout(real, every, seeds, **given)
             return {"frames": generated.numpy(), "seconds": np.array(time.perf_counter() - began)}
 
-        inputs = [identity, self.settings.precision, real, every, seeds, given, first]
+        inputs = [identity, self.settings.precision, real, every, seeds, given, full]
         made = cache.remembered("rollouts", inputs, model.device, generate) if identity else generate()
         self.seconds += float(made["seconds"])
         return torch.cat([first[:, None], torch.from_numpy(made["frames"])], dim=1)

@@ -19,7 +19,9 @@ from stabletrain.methods.base import Method, register_method
 from stabletrain.methods.latent_guidance import LatentGuide, Views, fill_gaps
 from stabletrain.methods.memory.augmentation import roughen
 from stabletrain.methods.memory.bank import LAYERS, PLANES, Recall
+from stabletrain.methods.memory.revisits import revisiting
 from stabletrain.methods.memory.rollout import Remembering
+from stabletrain.methods.memory.scene_method import SceneMemory
 from stabletrain.models.base import WorldModel
 from stabletrain.models.capabilities import Guided
 from stabletrain.models.codecs.latent_model import LatentModel
@@ -34,19 +36,10 @@ GAIN = 12  # of gates and depth, so that so few weights learn within a short fin
 
 def _poses(camera: Camera, store: EpisodeStore, space: ActionSpace, episode: int, positions: np.ndarray) -> np.ndarray:
     if camera.knows_poses:
-        return np.asarray(store.poses(episode))[positions]
+        return np.asarray(store.poses(episode))[positions, :5]
     first = positions.min()
     actions = space.encode(store.actions(episode)[first : positions.max()])
     return camera.add_up_quickly(torch.from_numpy(actions)).numpy()[positions - first]
-
-
-def _revisiting(camera: Camera, context: int, poses: np.ndarray, targets: int) -> float:
-    """How much nearer the last `targets` poses are to some frame before their context than to its first frame."""
-    every = torch.from_numpy(poses)
-    apart, times = camera.apart(every[-targets:, None], every), torch.arange(len(poses))
-    oldest = times[-targets:, None] - context
-    nearest = torch.where(times <= oldest, apart, torch.inf).amin(dim=1)
-    return (apart.gather(1, oldest)[:, 0] - nearest).mean().item()
 
 
 def _recollection(pictures: Tensor, known: Tensor, gates: Tensor) -> Recollection:
@@ -80,6 +73,10 @@ class Memory(Method):
         for weight in self.parameters():
             nn.init.zeros_(weight)
 
+    @classmethod
+    def kind_for(cls, settings: MemorySettings) -> type[Method]:
+        return SceneMemory if settings.scene else cls
+
     @full_precision()
     def calibrate(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace) -> str:
         use_poses = self.settings.poses == "auto" and gives_poses(store)
@@ -87,8 +84,8 @@ class Memory(Method):
 
     def lookback(self, store: EpisodeStore, space: ActionSpace, context: int) -> Lookback:
         camera = copy.deepcopy(self.camera).cpu()  # for the loader, wherever the model goes
-        poses, revisiting = partial(_poses, camera, store, space), partial(_revisiting, camera, context)
-        return Lookback(self.settings.history, poses, self.settings.revisits, revisiting)
+        poses, merit = partial(_poses, camera, store, space), partial(revisiting, camera, context)
+        return Lookback(self.settings.history, poses, self.settings.revisits, merit)
 
     def follow(self, past: Past, noise: Noise | None = None) -> Follower:
         if noise:

@@ -23,7 +23,7 @@ class Remembering(Follower):
             poses = camera.add_up(past.actions)
         else:
             assert past.poses is not None
-            poses = past.poses
+            poses = past.poses[..., :5]  # it knows no roll
         self.pose, self.coming = poses[:, count - 1], list(poses[:, count:].unbind(1))
         self.velocity = (self.pose - poses[:, max(0, count - 2)])[:, :3]
         self.guided: list[tuple[Tensor, Tensor]] = []  # the pose and velocity of each frame that is not yet seen

@@ -16,6 +16,7 @@ from stabletrain.models.base import FORMAT, checked_frames
 from stabletrain.models.batches import Prediction, Seed, Windows
 from stabletrain.models.capabilities import (
     Guided,
+    GuidedUpsampler,
     HiddenKernels,
     LongerContext,
     NewActions,
@@ -31,6 +32,7 @@ from stabletrain.models.diamond.export import write_agent
 from stabletrain.models.diamond.options import TITLE, DiamondSettings, NewUpsampler, SamplerChoices, UNetShape
 from stabletrain.models.diamond.sampler import Sampler
 from stabletrain.models.diamond.training import learn_in_sampler
+from stabletrain.models.extension import Enlarging
 from stabletrain.models.frame_by_frame import FrameModel, Given, Learned, stacked
 from stabletrain.models.nan_check import checking_once
 from stabletrain.utils.errors import UserError
@@ -69,6 +71,7 @@ class DiamondModel(
     HiddenKernels,
     NewActions,
     Upsampling,
+    GuidedUpsampler,
     TrainableUpsampler,
     UpstreamFiles,
 ):
@@ -121,6 +124,11 @@ class DiamondModel(
         return self.denoiser.inner_model.conv_in.out_channels
 
     @property
+    def upsampler_channels(self) -> int:
+        assert self.upsampler
+        return self.upsampler.inner_model.conv_in.out_channels
+
+    @property
     def sampler(self) -> Sampler:
         return Sampler(**self.config["dynamics"]["sampler"])
 
@@ -164,6 +172,8 @@ class DiamondModel(
         if "dynamics" not in parts:
             self.denoiser.requires_grad_(False)
             self.extensions.requires_grad_(False)
+        for guide in filter(None, (hook.for_upsampler for hook in self.hooks())):
+            guide.requires_grad_("upsampler" in parts)
 
     def describe(self) -> dict[str, Any]:
         samplers = {"sampler": asdict(self.sampler)}
@@ -238,13 +248,18 @@ class DiamondModel(
             frame = sampler.sample(self.denoiser, given, noise, x)
         return frame.clone()
 
-    def predict_upsampled(self, small: Tensor, full: Tensor, noise: Noise, unroll: bool) -> Prediction:
+    def predict_upsampled(
+        self, small: Tensor, full: Tensor, noise: Noise, unroll: bool, guides: Sequence[Enlarging] = ()
+    ) -> Prediction:
         assert self.upsampler
         results, previous = [], full[:, 0]
         for frame, target in zip(small.unbind(1), full[:, 1:].unbind(1), strict=True):
-            errors, estimate = self.upsampler.loss(target, self.upsampler_context(frame, previous), None, noise)
+            context, guidance = self.upsampler_context(frame, previous), [guide.guide(frame) for guide in guides]
+            errors, estimate = self.upsampler.loss(target, context, None, noise, guidance=guidance)
             results.append((errors, estimate, quantise(estimate.detach())))
             previous = results[-1][2] if unroll else target
+            for guide in guides:
+                guide.see(previous)
         return stacked(results)
 
     def upsampler_context(self, small: Tensor, previous: Tensor) -> Tensor:
@@ -252,7 +267,7 @@ class DiamondModel(
         return torch.cat([previous, F.interpolate(small, previous.shape[2:], mode="bicubic")], dim=1)
 
     @torch.no_grad()
-    def upsample(self, frames: Tensor, previous: Tensor, seed: Seed = 0) -> Tensor:
+    def upsample(self, frames: Tensor, previous: Tensor, seed: Seed = 0, guides: Sequence[Enlarging] = ()) -> Tensor:
         if self.upsampler is None:
             raise UserError("This checkpoint has no upsampler.")
         sampler = Sampler(**self.config["upsampling"]["sampler"])
@@ -260,7 +275,10 @@ class DiamondModel(
         full, outputs = to_float(previous.to(self.device)), []
         with checking_once():
             for small in to_float(frames.to(self.device)).unbind(1):
-                full = sampler.sample(self.upsampler, Conditions(self.upsampler_context(small, full)), noise)
+                given = Conditions(self.upsampler_context(small, full), guidance=[one.guide(small) for one in guides])
+                full = sampler.sample(self.upsampler, given, noise)
+                for guide in guides:
+                    guide.see(full)
                 outputs.append(checked_frames(full))
         return torch.stack(outputs, dim=1).to(frames.device)
 

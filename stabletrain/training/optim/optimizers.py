@@ -11,7 +11,7 @@ from stabletrain.models.base import Moments, WorldModel
 from stabletrain.models.capabilities import HiddenKernels, require
 from stabletrain.models.partial_weights import unadapted_name
 from stabletrain.training.optim.muon import Muon
-from stabletrain.training.optim.soap import Soap
+from stabletrain.utils.soap import Soap
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 

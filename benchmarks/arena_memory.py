@@ -1,0 +1,82 @@
+"""Looking back in the arena: how like the truth a model draws a view that it was shown, and where creatures were.
+
+    python benchmarks/arena_memory.py runs/arena-memory runs/arena-control [--lpips FILE] [--strips strips.png]
+
+On each course the player stands still. A model is given 31 real steps to the left, with a loose mouse and no poses, and
+then draws 24 to the right. Its last frame is compared with the simulator's by LPIPS, outside the creatures' masks.
+*Vacated* pixels showed a creature in the real frame that looks the same way, and truly show none now. Their squared
+error is over all 24 steps. Frames are scored before any upsampler, and are not aligned first.
+"""
+
+import argparse
+
+import numpy as np
+import torch
+from PIL import Image
+
+import stabletrain
+from stabletrain.config.evaluation import EvalSettings
+from stabletrain.config.recording import Arena
+from stabletrain.data.recording.doom import Doom
+from stabletrain.evaluation.measures.per_loop import load_distances
+from stabletrain.metrics.intervals import estimate
+from stabletrain.report.tables import markdown_table
+from stabletrain.utils.pixels import to_float
+
+COURSES, OUT, BACK, FIRST_SEED = 32, 31, 24, 900_000
+SHOWN = [1, 5, 11, 17, 23]
+
+
+def course(doom: Doom, seed: int) -> tuple[np.ndarray, ...]:
+    """The frames, actions, yaws and creatures' masks of one course."""
+    doom.reset(seed)
+    actions = np.stack([doom.space.vector([name]) for name in ["mouse_x_-60"] * OUT + ["mouse_x_+60"] * BACK])
+    rows = [(doom.frame, doom.pose[3], doom.creatures())]
+    for t, action in enumerate(actions):
+        doom.step(action, exact=t >= OUT)
+        rows.append((doom.frame, doom.pose[3], doom.creatures()))
+    frames, yaws, creatures = map(np.stack, zip(*rows, strict=True))
+    return frames, actions, yaws, creatures
+
+
+def interval(values: torch.Tensor) -> str:
+    score = estimate(values.tolist(), range(len(values)))
+    return f"{score['mean']:.3f} [{score['ci95'][0]:.3f}, {score['ci95'][1]:.3f}]"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+")
+    parser.add_argument("--lpips", help="a local file of AlexNet's weights")
+    parser.add_argument("--strips", help="write the first six courses: the truth, then each model")
+    arguments = parser.parse_args()
+    lpips = load_distances(EvalSettings(distances=["lpips"], lpips={"weights": arguments.lpips}))["lpips"]
+    with Doom("my_way_home", [30, 56], labelled=True, arena=Arena()) as doom:
+        columns = zip(*(course(doom, FIRST_SEED + number) for number in range(COURSES)), strict=True)
+        frames, actions, yaws, creatures = (torch.from_numpy(np.stack(column)) for column in columns)
+    truth, now = frames[:, OUT + 1 :], creatures[:, OUT + 1 :]
+    nearest = ((yaws[:, OUT + 1 :, None] - yaws[:, None, : OUT + 1] + 180) % 360 - 180).abs().argmin(dim=2)
+    pasted, before = (real[torch.arange(COURSES)[:, None], nearest] for real in (frames, creatures))
+    vacated = before & ~now
+
+    videos = {"The real frame that looks the same way": pasted}
+    videos |= {name: stabletrain.load(name).rollout(frames[:, : OUT + 1], actions) for name in arguments.models}
+    rows = [["", "Look back: LPIPS", "Vacated pixels: MSE"]]
+    for name, video in videos.items():
+        last = torch.where(now[:, -1, None], truth[:, -1], video[:, -1])
+        errors = ((to_float(video) - to_float(truth)).square().mean(dim=2) * vacated).sum(dim=(1, 2, 3))
+        with torch.no_grad():
+            distances = lpips(to_float(last), to_float(truth[:, -1]))
+        rows.append(
+            [name, interval(distances), interval((errors / vacated.sum(dim=(1, 2, 3)))[vacated.flatten(1).any(1)])]
+        )
+    print(markdown_table(rows, set()))
+    if arguments.strips:
+        shown = [truth, *(videos[name] for name in arguments.models)]
+        strips = [torch.cat([*video[n : n + 2, SHOWN].flatten(0, 1)], dim=2) for n in (0, 2, 4) for video in shown]
+        sheet = torch.cat(strips, dim=1).permute(1, 2, 0).numpy()
+        Image.fromarray(sheet.repeat(2, axis=0).repeat(2, axis=1)).save(arguments.strips)
+
+
+if __name__ == "__main__":
+    main()

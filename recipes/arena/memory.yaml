@@ -1,0 +1,8 @@
+# Memory with a scene, on the bundled arena model. Its control is the same with methods.memory=false.
+#   stabletrain train arena/memory
+extends: [arena/control, train/scene-memory]
+train:
+  steps: 2400
+eval:
+  protocol: replay
+  every: 1200

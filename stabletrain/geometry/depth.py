@@ -1,0 +1,59 @@
+"""A small network that reads a single frame: its depth, what in it moves by itself, and the camera's pitch."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stabletrain.geometry.projection import places
+
+WIDTHS = (16, 32, 48)
+LAYOUT = (3, 5)  # rows and columns in which it sees the whole frame at once
+DEGREES = 10.0  # of pitch, for an output of 1
+
+
+@dataclass
+class Reading:
+    inverse_depth: Tensor
+    """(B,1,H,W). At 1, a surface is as far away as is typical of the training data."""
+    moving: Tensor
+    """(B,1,H,W): the chance that the next frame does not show this pixel where the camera's motion puts it."""
+    pitch: Tensor
+    """(B,), in degrees."""
+
+
+def _layer(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1), nn.GroupNorm(2, outputs), nn.SiLU())
+
+
+class DepthNetwork(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        fine, middle, coarse = WIDTHS
+        self.down = nn.ModuleList(
+            [
+                nn.Sequential(_layer(5, fine, 2), _layer(fine, fine)),
+                nn.Sequential(_layer(fine, middle, 2), _layer(middle, middle)),
+                nn.Sequential(_layer(middle, coarse, 2), _layer(coarse, coarse)),
+            ]
+        )
+        self.whole = nn.Sequential(nn.Linear(coarse * LAYOUT[0] * LAYOUT[1], coarse), nn.SiLU())
+        self.up = nn.ModuleList([_layer(coarse + middle, middle), _layer(middle + fine, fine)])
+        self.to_maps, self.to_pitch = nn.Conv2d(fine, 2, 3, padding=1), nn.Linear(coarse, 1)
+        for weight in (*self.to_maps.parameters(), *self.to_pitch.parameters()):
+            nn.init.zeros_(weight)
+
+    def forward(self, frames: Tensor) -> Reading:
+        """`frames` are (B,3,H,W) in [-1, 1]."""
+        size, skips = frames.shape[2:], []
+        x = torch.cat([2 * frames + 1, places(size, frames.device)[:2].expand(len(frames), -1, -1, -1)], dim=1)
+        x = x.contiguous(memory_format=torch.channels_last)
+        for stage in self.down:
+            skips.append(x := stage(x))
+        whole = self.whole(F.adaptive_avg_pool2d(skips.pop(), LAYOUT).flatten(1))
+        x = x + whole[:, :, None, None]
+        for layer, skip in zip(self.up, reversed(skips), strict=True):
+            x = layer(torch.cat([F.interpolate(x, skip.shape[2:]), skip], dim=1))
+        nearness, moving = F.interpolate(self.to_maps(x), size, mode="bilinear").contiguous().split(1, dim=1)
+        return Reading(nearness.clamp(-4, 3).exp(), (moving - 2).sigmoid(), DEGREES * self.to_pitch(whole)[:, 0])

@@ -1,0 +1,197 @@
+"""What is known of a world in three dimensions: its lens, how actions move the camera, and how deep a frame is.
+
+Lengths are in *scene depths*: 1 is how far away a surface typically is. A *step* is a move forward, left and up, along
+the heading after the turn, and then the changes in yaw, pitch and roll.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from stabletrain.geometry.camera import turned
+from stabletrain.geometry.depth import DepthNetwork, Reading
+from stabletrain.geometry.obstacles import Obstacles
+from stabletrain.geometry.overlay import resized
+from stabletrain.geometry.projection import pose_matrices
+from stabletrain.geometry.tracking import Reference, textures, track
+
+SCREEN = (256, 256)  # the overlay is stored at this size, whatever the frames' is
+LOOSENESS = (0.5, 0.5, 0.5, 0.25, 0.25, 0.25)  # how far a step may differ from its action's, as a share of it
+STEEPEST = 89.0  # degrees of pitch
+LEVELLING = 65  # frames over which the pitch that is read from each one corrects the tracked pitch
+PAIRS_AT_ONCE = 128
+
+
+def _hold_as_buffers(network: nn.Module) -> nn.Module:
+    """So that no optimizer, adapter or weight average takes these weights for the world model's."""
+    for module in network.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            delattr(module, name)
+            module.register_buffer(name, torch.zeros(weight.shape))
+    return network
+
+
+def stepped(poses: Tensor, steps: Tensor) -> Tensor:
+    """The full poses (...,6) after `steps` (...,6)."""
+    yaw, pitch, roll = (poses[..., 3:] + steps[..., 3:]).unbind(-1)
+    angles = torch.stack([yaw, pitch.clamp(-STEEPEST, STEEPEST), roll], dim=-1)
+    return torch.cat([poses[..., :3] + turned(steps[..., :3], yaw), angles], dim=-1)
+
+
+def steps_between(before: Tensor, after: Tensor) -> Tensor:
+    """The inverse of `stepped`."""
+    change = after - before
+    return torch.cat([turned(change[..., :3], -after[..., 3]), (change[..., 3:] + 180) % 360 - 180], dim=-1)
+
+
+def running_mean(values: Tensor, span: int) -> Tensor:
+    """Of `values` (B,T), over an odd `span` around each."""
+    return F.avg_pool1d(values[:, None], span, 1, span // 2, count_include_pad=False)[:, 0]
+
+
+@dataclass
+class Motion:
+    """Where a camera is, and how it got there. Moves are (B,3), along the world's axes."""
+
+    pose: Tensor
+    """(B,6)."""
+    move: Tensor
+    push: Tensor
+    """The action's own part of the move."""
+    meant: Tensor
+    """The move that the action and momentum would have made with nothing in the way."""
+
+    def corrected(self, pose: Tensor) -> "Motion":
+        """The same step, which has turned out to end at `pose`."""
+        return Motion(pose, self.move + (pose - self.pose)[:, :3], self.push, self.meant)
+
+
+class Scene(nn.Module):
+    """Fitted once, before training, and saved with the weights. It works on frames that are shrunk to `size`."""
+
+    focal: Tensor
+    """Across and down, in half frame widths."""
+    shear: Tensor
+    """1 if the engine looks up and down by shifting the picture, and 0 if by turning the camera."""
+    steps: Tensor
+    """(A,6): each action's step from rest."""
+    momentum: Tensor
+    """The share of a move that carries on into the next step, and the further share of its push that does."""
+    unrest: Tensor
+    """(6,): how far a step may differ from its action's, apart from `LOOSENESS`."""
+    unit: Tensor
+    """A scene depth in the unit of the data's poses. 0 if it has none."""
+    overlay: Tensor
+    """At the size `SCREEN`: the pixels that are fixed to it."""
+
+    def __init__(self, actions: int, frame_size: Sequence[int], width: int) -> None:
+        super().__init__()
+        width = min(width, frame_size[1])
+        self.size = (max(4, round(frame_size[0] * width / frame_size[1])), max(4, width))
+        self.aspect = frame_size[1] / frame_size[0]
+        with torch.random.fork_rng(devices=[]):
+            self.network, self.obstacles = _hold_as_buffers(DepthNetwork()), _hold_as_buffers(Obstacles())
+        shapes = {"shear": (), "steps": (actions, 6), "momentum": (2,), "unrest": (6,), "unit": ()}
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
+        self.register_buffer("focal", torch.ones(2))
+        self.register_buffer("overlay", torch.zeros(SCREEN, dtype=torch.bool))
+
+    def world_pixels(self, margin: int = 0) -> Tensor:
+        """(1,1,h,w): 1 where a frame shows the world, and 0 at the overlay and within `margin` pixels of it."""
+        covered = F.interpolate(self.overlay[None, None].float(), self.size, mode="nearest-exact")[0, 0] > 0
+        return (~resized(covered, self.size, margin)).float()[None, None]
+
+    def shrunk(self, frames: Tensor) -> Tensor:
+        """Frames (B,3,H,W) in [-1, 1], at `size`."""
+        return frames if frames.shape[2:] == self.size else F.interpolate(frames, self.size, mode="area")
+
+    def read(self, frames: Tensor) -> Reading:
+        return self.network(self.shrunk(frames))
+
+    def views(self, poses: Tensor) -> Tensor:
+        """The matrices (...,4,4) that take pixels to the world, from full poses (...,6)."""
+        across, down = self.focal
+        one = torch.ones_like(across)
+        return pose_matrices(poses, self.shear) / torch.stack([across, down * self.aspect, one, one])
+
+    def in_depths(self, poses: Tensor) -> Tensor:
+        """The data's poses, (...,5) or (...,6), as full poses in scene depths."""
+        return F.pad(torch.cat([poses[..., :3] / self.unit, poses[..., 3:]], dim=-1), (0, 6 - poses.shape[-1]))
+
+    def coasting(self, move: Tensor, push: Tensor) -> Tensor:
+        """The move that follows by itself after `move`, of which `push` was the action's own part."""
+        return self.momentum[0] * move + self.momentum[1] * push
+
+    def expected_steps(self, actions: Tensor) -> Tensor:
+        """The steps (B,T,6) that `actions` (B,T,A) make from rest, where nothing is in the way."""
+        own = actions @ self.steps
+        yaws = own[..., 3].cumsum(dim=1)
+        moves, coasting = [], torch.zeros_like(own[:, 0, :3])
+        for push in turned(own[..., :3], yaws).unbind(1):
+            moves.append(push + coasting)
+            coasting = self.coasting(moves[-1], push)
+        return torch.cat([turned(torch.stack(moves, dim=1), -yaws), own[..., 3:]], dim=-1)
+
+    def spread(self, steps: Tensor) -> Tensor:
+        """How far the true step may be from each of these. A wall may turn a move on the ground in any direction."""
+        ground = torch.linalg.vector_norm(steps[..., :2], dim=-1, keepdim=True)
+        return self.unrest + steps.new_tensor(LOOSENESS) * torch.cat([ground, ground, steps[..., 2:].abs()], dim=-1)
+
+    def motions(self, poses: Tensor, actions: Tensor) -> Motion:
+        """At each of T `poses` (B,T,6), which T-1 `actions` join, as (B,T,·). The camera is at rest in the first."""
+        moves = F.pad(poses[..., :3].diff(dim=1), (0, 0, 1, 0))
+        pushes = F.pad(turned(actions @ self.steps[:, :3], poses[:, 1:, 3]), (0, 0, 1, 0))
+        return Motion(poses, moves, pushes, pushes + F.pad(self.coasting(moves, pushes)[:, :-1], (0, 0, 1, 0)))
+
+    def advance(self, now: Motion, action: Tensor, seen: Tensor) -> Motion:
+        """Where `action` (B,A) will probably lead. `seen` is the `glance` of the frame that it is taken at."""
+        step = action @ self.steps
+        yaw = now.pose[:, 3] + step[:, 3]
+        push = turned(step[:, :3], yaw)
+        meant = push + self.coasting(now.move, now.push)
+        own, last, last_meant = turned(torch.stack([meant, now.move, now.meant]), -yaw)
+        ground = self.obstacles(seen, own[:, :2], last[:, :2], last_meant[:, :2])
+        pose = stepped(now.pose, torch.cat([ground, own[:, 2:], step[:, 3:]], dim=1))
+        return Motion(pose, (pose - now.pose)[:, :3], push, meant)
+
+    @torch.no_grad()
+    def measured_steps(self, before: Tensor, after: Tensor, reading: Reading, expected: Tensor) -> Tensor:
+        """The steps (B,6) between shrunk frames (B,3,h,w). `reading` is of the first ones.
+
+        The search starts from the `expected` step, and again from its turn alone, as if a wall had been in the way.
+        """
+        usable = self.world_pixels(1).expand(2 * len(before), -1, -1, -1)
+        start, spread = F.pad(reading.pitch[:, None], (4, 1)).repeat(2, 1), self.spread(expected).repeat(2, 1)
+        before, after, moving, inverse_depth = (
+            planes.repeat(2, 1, 1, 1) for planes in (before, after, reading.moving, reading.inverse_depth)
+        )
+        known = Reference(textures(before, usable * (1 - moving)), inverse_depth, start)
+        guesses = stepped(start, torch.cat([expected, F.pad(expected[:, 3:], (3, 0))]))
+        poses, misfits = track(self.views, known, textures(after, usable), guesses, spread)
+        (free, blocked), (free_misfit, blocked_misfit) = steps_between(start, poses).chunk(2), misfits.chunk(2)
+        return torch.where((blocked_misfit < 0.9 * free_misfit)[:, None], blocked, free)
+
+    @torch.no_grad()
+    def locate(self, frames: Tensor, actions: Tensor) -> Tensor:
+        """The full poses (B,T,6) of real `frames` (B,T,3,H,W) in [-1, 1], each aligned with the one before it."""
+        rows, count = frames.shape[:2]
+        small = self.shrunk(frames.flatten(0, 1)).unflatten(0, (rows, count))
+        pitch = self.read(small[:, -1]).pitch[:, None]
+        if count == 1:
+            return F.pad(pitch[..., None], (4, 1))
+        pairs = (small[:, :-1], small[:, 1:], self.expected_steps(actions))
+        found, pitches = [], []
+        for before, after, expected in zip(*(part.flatten(0, 1).split(PAIRS_AT_ONCE) for part in pairs), strict=True):
+            reading = self.read(before)
+            found.append(self.measured_steps(before, after, reading, expected))
+            pitches.append(reading.pitch)
+        steps = F.pad(torch.cat(found).view(rows, -1, 6), (0, 0, 1, 0))
+        yaw, tilt, roll = steps[..., 3:].cumsum(dim=1).unbind(-1)
+        gap = torch.cat([torch.cat(pitches).view(rows, -1), pitch], dim=1) - tilt
+        level = running_mean(gap, LEVELLING)
+        angles = torch.stack([yaw, (tilt + level).clamp(-STEEPEST, STEEPEST), roll], dim=-1)
+        return torch.cat([turned(steps[..., :3], yaw).cumsum(dim=1), angles], dim=-1)

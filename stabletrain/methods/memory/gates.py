@@ -1,0 +1,57 @@
+"""Guiding a network that draws pixels with remembered pictures, which it lets through as far as it trusts them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from stabletrain.methods.latent_guidance import Views
+from stabletrain.models.extension import Guidance
+
+GAIN = 12  # of the gates, so that so few weights learn within a short fine-tune, at the backbone's rate
+HIDDEN = 16
+CONTRAST = 4  # brings a difference between two pictures up to the size of the other planes
+
+
+class PixelGuide(nn.Module):
+    """From `Views` to a `Guidance`, which changes nothing until it is trained.
+
+    The pictures and their hints are added to the network's first features. Its estimate then moves towards each
+    layer's picture, as far as a gate opens that is read from its last features, from the hints, and from how well the
+    picture agrees with that estimate. A later layer has the last word.
+    """
+
+    def __init__(self, channels: int, layers: int, hints: int, gated: bool, seed: int) -> None:
+        super().__init__()
+        planes, self.gated = layers * (4 + hints) + 1, gated
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            self.judge = nn.Sequential(nn.Conv2d(planes, HIDDEN, 3, padding=1), nn.SiLU())
+        self.to_inputs = nn.Conv2d(planes + HIDDEN, channels, 1, bias=False)
+        self.from_planes = nn.Conv2d(planes + HIDDEN, layers, 1, bias=False)
+        self.from_features = nn.Conv2d(channels, layers, 1)
+        self.from_gaps = nn.Conv2d(layers, layers, 3, padding=1, bias=False)
+        for layer in (self.to_inputs, self.from_planes, self.from_features, self.from_gaps):
+            for weight in layer.parameters():
+                nn.init.zeros_(weight)
+
+    def forward(self, views: Views, show: Callable[[Tensor], None] | None = None) -> Guidance:
+        """`show` is given the gates, (B,layers,1,H,W), whenever they are applied."""
+        pictures, known = views.pictures, views.known
+        change = (pictures[:, 0] - pictures[:, -1]).abs().mean(dim=1, keepdim=True) * known.all(dim=1)
+        planes = (torch.cat([pictures, torch.ones_like(known), views.hints], dim=2) * known).flatten(1, 2)
+        planes = torch.cat([planes, CONTRAST * change], dim=1).contiguous(memory_format=torch.channels_last)
+        planes = torch.cat([planes, self.judge(planes)], dim=1)
+        prior = self.from_planes(planes)
+
+        def amend(estimate: Tensor, features: Tensor) -> Tensor:
+            gaps = CONTRAST * ((pictures - estimate.detach()[:, None]).abs() * known).mean(dim=2)
+            logits = self.from_features(features.to(prior.dtype)) + self.from_gaps(gaps) + prior
+            gates = (GAIN * logits.float()).tanh()[:, :, None] * (known & self.gated)
+            if show:
+                show(gates)
+            for gate, picture in zip(gates.unbind(1), pictures.unbind(1), strict=True):
+                estimate = torch.addcmul(estimate, gate, picture - estimate)
+            return estimate
+
+        return Guidance(self.to_inputs(planes), amend)

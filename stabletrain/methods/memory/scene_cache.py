@@ -1,0 +1,60 @@
+"""A fitted scene and the training episodes' tracked poses, in the cache, so that ranks and runs share that work."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+
+from stabletrain.config.actions import ActionSpace
+from stabletrain.config.methods import MemorySettings
+from stabletrain.data.codes import CodeCache
+from stabletrain.data.recording.simulator import gives_poses
+from stabletrain.data.store import EpisodeStore, Source
+from stabletrain.data.store.caching import cached
+from stabletrain.geometry.scene import Scene
+from stabletrain.geometry.scene_fitting import fit_scene
+from stabletrain.utils.pixels import to_float
+from stabletrain.utils.terminal import say
+from stabletrain.utils.torch_files import tensors_sha256
+
+VERSION = 1  # raise it when fitting or tracking changes, so that cached results are not reused
+FILE = "scene.safetensors"
+
+
+def fill_scene(
+    scene: Scene, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, settings: MemorySettings
+) -> None:
+    assert settings.scene
+    steps, use_poses = settings.scene.steps, settings.poses == "auto" and gives_poses(store)
+
+    def write(folder: Path) -> None:
+        say(f"Memory: learning depth and motion from the recordings once, in {steps:,} steps.")
+        fit_scene(scene, store, episodes, space, steps, use_poses, settings.fov)
+        folder.mkdir(exist_ok=True)
+        save_file({name: tensor.contiguous() for name, tensor in scene.state_dict().items()}, folder / FILE)
+
+    data = [store.fingerprint, store.frame_size, [int(episode) for episode in episodes], space.model_dump()]
+    identity = [VERSION, data, scene.size, steps, use_poses, settings.fov]
+    scene.load_state_dict(load_file(cached(Source("scene", identity, {}), write) / FILE))
+
+
+class TrackedPoses:
+    """Called with an episode and positions in it. An episode is tracked when it is first asked for."""
+
+    def __init__(self, scene: Scene, store: EpisodeStore, space: ActionSpace) -> None:
+        self.scene, self.store, self.space = scene, store, space
+        self.cache = CodeCache(store, {"poses": [VERSION, tensors_sha256(scene.state_dict()), store.fingerprint]})
+
+    def _track(self, episode: int) -> np.ndarray:
+        frames = [self.scene.shrunk(to_float(part)) for part in torch.tensor(self.store.frames(episode)).split(64)]
+        actions = torch.tensor(self.space.encode(self.store.actions(episode)))
+        return self.scene.locate(torch.cat(frames)[None], actions[None])[0].numpy()
+
+    def __call__(self, episode: int, positions: np.ndarray) -> np.ndarray:
+        if self.scene.unit:
+            given = torch.tensor(np.asarray(self.store.poses(episode))[positions], dtype=torch.float32)
+            return self.scene.in_depths(given).numpy()
+        self.cache.ensure(episode, self._track)
+        return self.cache.read(episode, positions)

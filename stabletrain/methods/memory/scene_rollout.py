@@ -1,0 +1,174 @@
+"""Scene memory through one rollout or training window: where the camera is, and what the bank shows from there."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, fields
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from stabletrain.geometry.obstacles import glance
+from stabletrain.geometry.scene import Motion, Scene, steps_between
+from stabletrain.geometry.tracking import Reference, textures, track
+from stabletrain.methods.latent_guidance import Views
+from stabletrain.methods.memory.scene_bank import Frames, SceneBank
+from stabletrain.methods.memory.scene_recall import HINTS, SceneRecall, recall
+from stabletrain.models.extension import Enlarging, Follower, Guidance, Past, Recollection, Watcher
+from stabletrain.utils.devices import full_precision
+from stabletrain.utils.errors import UserError
+
+LOST = 0.6  # if a greater share of a drawn frame's pixels misfit what was recalled, its pose stays as it was guided
+Guide = Callable[[Sequence[Views], Sequence[Callable[[Recollection], None]]], Guidance]
+"""From what is recalled of each frame that the backbone draws as one, and the functions of anyone who watches."""
+GuideDetail = Callable[[Views, Tensor], Guidance]
+"""From what is recalled at full size, and the small frame that is to be enlarged."""
+
+
+def _geometry(device: torch.device) -> ExitStack:
+    """Without gradients, and in full precision: three digits would move a picture by a good part of a pixel."""
+    stack = ExitStack()
+    for context in (torch.no_grad(), torch.autocast(device.type, enabled=False), full_precision()):
+        stack.enter_context(context)
+    return stack
+
+
+def _views(found: SceneRecall, frames: Frames) -> Views:
+    pictures = found.pictures(frames)
+    return Views(pictures, found.at(found.known, pictures.shape[3:]), found.at(found.hints, pictures.shape[3:]))
+
+
+@dataclass
+class _Guided:
+    """A frame that is not yet seen."""
+
+    motion: Motion
+    spread: Tensor
+    found: SceneRecall
+    views: Views
+
+
+class FullSizeMemory(Enlarging):
+    """A second set of pictures in the same slots. It follows the rollout at a distance, by what that has noted."""
+
+    def __init__(self, frames: Frames, guide: GuideDetail) -> None:
+        self.frames, self._guide = frames, guide
+        self.waiting: deque[tuple[SceneRecall, Tensor]] = deque()
+        """For each frame that is drawn and not yet enlarged, what was recalled for it and its slot."""
+
+    def guide(self, small: Tensor) -> Guidance:
+        if not self.waiting:
+            raise UserError("upsample was given more frames than its world has drawn. Give each one once, in order.")
+        with _geometry(small.device):
+            views = _views(self.waiting[0][0], self.frames)
+        return self._guide(views, small)
+
+    def see(self, frame: Tensor) -> None:
+        self.frames.write(frame, self.waiting.popleft()[1])
+
+
+class Tracking(Follower):
+    """In a rollout, each frame is guided at the pose that its action should lead to, and stored at the one it shows.
+
+    In training every pose is known in advance, and only the few frames that are consulted have their depth read.
+    """
+
+    def __init__(self, scene: Scene, size: int, past: Past, guide: Guide, detail: GuideDetail | None) -> None:
+        self.scene, self._guide, self._detail = scene, guide, detail
+        self.watcher: Watcher | None = None
+        self.full: FullSizeMemory | None = None
+        self.guided: list[_Guided] = []
+        self.seen, self.active = 0, past.present.any(dim=1, keepdim=True)
+        (rows, count), device = past.present.shape, past.frames.device
+        self.trains = past.actions is None
+        with _geometry(device):
+            poses = self._poses(past)
+            self.coming = list(poses[:, count:].unbind(1))
+            self.bank = SceneBank(scene, rows, min(size, poses.shape[1]) if self.trains else size, device)
+            self.first_slots = self.bank.add(poses[:, :count], past.present, past.generated)
+            self.frames = Frames(past.frames, self.first_slots, self.bank.size)
+            self.reading = scene.read(past.frames[:, -1])
+            if past.actions is None:
+                self.motion = Motion(poses[:, count - 1], *poses.new_zeros(3, rows, 3))
+                return
+            every = scene.motions(poses, past.actions)
+            self.motion = Motion(*(getattr(every, field.name)[:, -1] for field in fields(Motion)))
+            for slots in torch.arange(min(count, size), device=device).expand(rows, -1).split(8, dim=1):
+                self._read(slots)
+
+    def _poses(self, past: Past) -> Tensor:
+        if past.actions is None:
+            assert past.poses is not None
+            return past.poses
+        if past.poses is not None and self.scene.unit:
+            return self.scene.in_depths(past.poses)
+        return self.scene.locate(past.frames, past.actions)
+
+    def _read(self, slots: Tensor) -> None:
+        self.bank.note(slots, self.scene.read(self.frames.read(slots).flatten(0, 1)))
+
+    def _recall(self, action: Tensor) -> Views:
+        scene, before = self.scene, self.guided[-1].motion if self.guided else self.motion
+        if self.trains:
+            motion = before.corrected(self.coming.pop(0))
+        else:
+            motion = scene.advance(before, action, glance(self.reading))
+        view = scene.views(motion.pose)
+        slots = self.bank.choose(view, self.reading.inverse_depth)
+        if self.trains:
+            self._read(slots)
+        found = recall(scene, view, self.bank.sources(view, slots))
+        spread = scene.spread(steps_between(before.pose, motion.pose))
+        self.guided.append(_Guided(motion, spread, found, _views(found, self.frames)))
+        return self.guided[-1].views
+
+    def guide(self, action: Tensor) -> Guidance:
+        return self.guide_latent(action[:, None])
+
+    def guide_latent(self, actions: Tensor) -> Guidance:
+        first = self.seen + len(self.guided)
+        with _geometry(actions.device):
+            views = [self._recall(action) for action in actions.unbind(1)]
+        tells = [partial(self.watcher, first + n) for n in range(len(views))] if self.watcher else []
+        with torch.autocast(actions.device.type, enabled=False):
+            return self._guide(views, tells)
+
+    def _shown_pose(self, frame: Tensor, guided: _Guided) -> Tensor:
+        """By aligning the frame with the first layer. That is old where the camera returns, which undoes any drift."""
+        scene, found, pose = self.scene, guided.found, guided.motion.pose
+        world = scene.world_pixels(1).expand_as(found.known[:, 0])
+        usable = world * found.known[:, 0] * (1 - found.hints[:, 0, HINTS.index("moving"), None])
+        known = Reference(textures(scene.shrunk(guided.views.pictures[:, 0]), usable), found.inverse_depth[:, 0], pose)
+        shown, misfit = track(scene.views, known, textures(scene.shrunk(frame), world), pose, guided.spread)
+        return torch.where((misfit < LOST)[:, None], shown, pose)
+
+    def see(self, frame: Tensor, generated: bool) -> None:
+        guided = self.guided.pop(0)
+        with _geometry(frame.device):
+            frame = frame.float()
+            self.motion = guided.motion if self.trains else guided.motion.corrected(self._shown_pose(frame, guided))
+            slots = self.bank.add(self.motion.pose[:, None], self.active, torch.full_like(self.active, generated))
+            self.frames.write(frame, slots[:, 0])
+            self.reading = self.scene.read(frame)
+            self.bank.note(slots, self.reading)
+        if self.full:
+            self.full.waiting.append((guided.found, slots[:, 0]))
+        self.seen += 1
+
+    def enlarging(self, frames: Tensor) -> Enlarging | None:
+        if self._detail is None:
+            return None
+        if self.seen or frames.shape[:2] != self.first_slots.shape:
+            raise UserError(
+                "Give `enlarging` the frames that the world began from, at full size, before its first step."
+            )
+        self.full = FullSizeMemory(Frames(frames, self.first_slots, self.bank.size), self._detail)
+        return self.full
+
+    def watch(self, watcher: Watcher) -> bool:
+        self.watcher = watcher
+        return True
+
+    def retract(self) -> None:
+        self.guided.clear()
