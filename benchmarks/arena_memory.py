@@ -5,7 +5,10 @@
 On each course the player stands still. A model is given 31 real steps to the left, with a loose mouse and no poses, and
 then draws 24 to the right. Its last frame is compared with the simulator's by LPIPS, outside the creatures' masks.
 *Vacated* pixels showed a creature in the real frame that looks the same way, and truly show none now. Their squared
-error is over all 24 steps. Frames are scored before any upsampler, and are not aligned first.
+error is over all 24 steps. Frames are scored before any upsampler.
+
+The simulator turns back by the bin's exact 6°, while its recordings average 6.25°, so a model that has learned those
+ends 6° off. The second column therefore allows the shift that the replay score does, of up to 5% of the width.
 """
 
 import argparse
@@ -19,6 +22,8 @@ from stabletrain.config.evaluation import EvalSettings
 from stabletrain.config.recording import Arena
 from stabletrain.data.recording.doom import Doom
 from stabletrain.evaluation.measures.per_loop import load_distances
+from stabletrain.evaluation.protocols.replay.per_clip import best_shifts, shifted
+from stabletrain.geometry.overlay import find_overlay
 from stabletrain.metrics.intervals import estimate
 from stabletrain.report.tables import markdown_table
 from stabletrain.utils.pixels import to_float
@@ -57,19 +62,21 @@ def main() -> None:
     truth, now = frames[:, OUT + 1 :], creatures[:, OUT + 1 :]
     nearest = ((yaws[:, OUT + 1 :, None] - yaws[:, None, : OUT + 1] + 180) % 360 - 180).abs().argmin(dim=2)
     pasted, before = (real[torch.arange(COURSES)[:, None], nearest] for real in (frames, creatures))
-    vacated = before & ~now
+    vacated, overlay = before & ~now, find_overlay(frames[:, ::7].flatten(0, 1))
 
     videos = {"The real frame that looks the same way": pasted}
     videos |= {name: stabletrain.load(name).rollout(frames[:, : OUT + 1], actions) for name in arguments.models}
-    rows = [["", "Look back: LPIPS", "Vacated pixels: MSE"]]
+    rows = [["", "Look back: LPIPS", "The same, once shifted", "Vacated pixels: MSE"]]
     for name, video in videos.items():
-        last = torch.where(now[:, -1, None], truth[:, -1], video[:, -1])
-        errors = ((to_float(video) - to_float(truth)).square().mean(dim=2) * vacated).sum(dim=(1, 2, 3))
+        drawn, true = to_float(video), to_float(truth)
+        errors = ((drawn - true).square().mean(dim=2) * vacated).sum(dim=(1, 2, 3)) / vacated.sum(dim=(1, 2, 3))
+        last, end = drawn[:, -1], true[:, -1]
         with torch.no_grad():
-            distances = lpips(to_float(last), to_float(truth[:, -1]))
-        rows.append(
-            [name, interval(distances), interval((errors / vacated.sum(dim=(1, 2, 3)))[vacated.flatten(1).any(1)])]
-        )
+            distances = [
+                lpips(torch.where(now[:, -1, None], end, frame), end)
+                for frame in (last, shifted(last, best_shifts(last, end, overlay), overlay))
+            ]
+        rows.append([name, *map(interval, distances), interval(errors[errors.isfinite()])])
     print(markdown_table(rows, set()))
     if arguments.strips:
         shown = [truth, *(videos[name] for name in arguments.models)]

@@ -2,8 +2,9 @@
 
     python benchmarks/partial_training.py [KEY=VALUE]...
 
-The weights are random, and the data is a little recorded Doom. Each fine-tune runs `csgo/memory` in a process of its
-own, by default at batch 1 with one target. It needs Linux, 8 GB of memory, and 8 GB in the temporary folder.
+The weights are random, and the data is a little recorded Doom. Each fine-tune runs `csgo/control` with plain memory in
+a process of its own, by default at batch 1 with one target. It needs Linux, 8 GB of memory, and 8 GB in the temporary
+folder.
 """
 
 import json
@@ -61,7 +62,9 @@ class Meter(StepCallback):
 
 
 def measure(folder: Path, words: list[str]) -> dict[str, float]:
-    config = resolve_recipe("csgo/memory", [*SETTINGS, f"model.checkpoint={folder / 'base'}", *words])
+    config = resolve_recipe(
+        "csgo/control", ["methods.memory=true", *SETTINGS, f"model.checkpoint={folder / 'base'}", *words]
+    )
     run, meter = prepare(config, folder / "run"), Meter()
     run.launch.trainer(config.train, config.train.steps, [meter]).fit(run.module)
     torch.save(step_file_content(run.module, {}), step_file := folder / "step.ckpt")

@@ -176,7 +176,8 @@ def test_chosen_clips_revisit_more_and_carry_their_true_poses(doom, doom_camera)
 def test_the_csgo_recipe_on_recordings_without_poses(cli, reference):
     given = [f"model.checkpoint={reference / 'doom/agent.pt'}", f"data.path={reference / 'doom/hdf5'}"]
     short = ["train.steps=2", "train.batch_size=2", "eval.episodes=2", "eval.length=3", "eval.distances=mse"]
+    short += ["methods.memory.scene.steps=2", "methods.drift=false"]
     said = cli("train", "csgo/memory", *given, *short, "train.workers=0", "wandb.mode=disabled", "out=run").out
     camera = stabletrain.load("run").extensions["memory"].camera
-    assert "added up from the actions" in said and any("field of view" in note for note in scores("run")["notes"])
+    assert "Poses are tracked" in said and any("field of view" in note for note in scores("run")["notes"])
     assert (camera.field_of_view, step(camera, "mouse_x_-60")[3]) == pytest.approx((DOOM_FOV, 6), rel=0.03)

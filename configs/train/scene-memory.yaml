@@ -1,10 +1,10 @@
 # What arena/memory and csgo/memory share: the optimizer, contexts, losses and memory's settings.
 methods:
-  memory: {scene: true}
-  drift: {share: 0.25, length: 48, anchored: 6, weight: [[0, 0], [200, 0.02]]}
+  memory: {scene: true, disguised: 0.4}
+  drift: {share: 0.375, length: 48, anchored: 6, weight: [[0, 0], [200, 0.02]]}
 train:
   optimizer: adamw
-  lr: 5e-4
+  lr: 2e-4
   weight_decay: 0.01
   warmup_steps: 50
   decay_share: 0.4
@@ -12,5 +12,5 @@ train:
   ema: 0.99
   targets: 1
   contexts: pool
-  pool: {streams: 4, max_length: 16, sampled: 1, whole_sampler: true}
+  pool: {streams: 4, max_length: 12, sampled: 1, whole_sampler: true}
   sharpness: {texture: 4}

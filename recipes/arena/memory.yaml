@@ -2,7 +2,7 @@
 #   stabletrain train arena/memory
 extends: [arena/control, train/scene-memory]
 train:
-  steps: 2400
+  steps: 2000
 eval:
   protocol: replay
-  every: 1200
+  every: 1000

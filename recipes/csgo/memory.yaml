@@ -1,5 +1,3 @@
-# Memory on the released CS:GO model. The data has no poses, so they are added up from the actions.
+# Memory on the released CS:GO model, with the settings of arena/memory. The data has no poses, so they are tracked.
 #   stabletrain train csgo/memory data.path=FOLDER
-extends: csgo/control
-methods:
-  memory: true
+extends: [csgo/control, train/scene-memory]

@@ -1,8 +1,8 @@
-# Fine-tune the model of oasis/doom-sharpen with no method.
+# Fine-tune the model of oasis/doom-steady as it was trained. Drift is on, since without it the picture fades.
 #   stabletrain train oasis/doom-control
 extends: data/doom-32x56
 model:
-  checkpoint: runs/oasis-doom-sharpen
+  checkpoint: runs/oasis-doom-steady
 train:
   steps: 600
   batch_size: 8
@@ -19,4 +19,7 @@ train:
 eval:
   every: 0
   distances: [lpips, mse]
-methods: {memory: false, long_context: false}  # even if the checkpoint has them
+methods:
+  drift: {share: 0.25, length: 40, weight: [[0, 0], [100, 0.015]], following: 5}
+  memory: false  # these two, even if the checkpoint has them
+  long_context: false

@@ -1,4 +1,4 @@
-# Memory on the model of oasis/doom-sharpen.
+# Memory on the model of oasis/doom-steady.
 #   stabletrain train oasis/doom-memory
 extends: oasis/doom-control
 methods:

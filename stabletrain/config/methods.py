@@ -44,7 +44,7 @@ class MemorySettings(Section):
     size: Annotated[int, Field(ge=2, le=1024)] = 96
     """Frames in the bank. Once it is full, each new frame replaces the one most like an older one."""
     poses: Literal["auto", "actions"] = "auto"
-    """`auto` takes the data's poses where it has them. `actions` always adds up the actions."""
+    """`auto` takes the data's poses where it has them. `actions` leaves them out, and adds up or tracks them."""
     fov: Annotated[float, Field(ge=10, le=170)] | None = None
     """The horizontal field of view in degrees. Unset: fit it to the frames."""
     gate: bool = True

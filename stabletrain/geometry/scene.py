@@ -13,13 +13,14 @@ from torch.nn import functional as F
 
 from stabletrain.geometry.camera import turned
 from stabletrain.geometry.depth import DepthNetwork, Reading
-from stabletrain.geometry.obstacles import Obstacles
+from stabletrain.geometry.obstacles import Obstacles, along_walls
 from stabletrain.geometry.overlay import resized
 from stabletrain.geometry.projection import pose_matrices
 from stabletrain.geometry.tracking import Reference, textures, track
 
 SCREEN = (256, 256)  # the overlay is stored at this size, whatever the frames' is
 LOOSENESS = (0.5, 0.5, 0.5, 0.25, 0.25, 0.25)  # how far a step may differ from its action's, as a share of it
+SLIDING = 0.1  # how fast the camera may be moving in the first frame, which the actions do not tell
 STEEPEST = 89.0  # degrees of pitch
 LEVELLING = 65  # frames over which the pitch that is read from each one corrects the tracked pitch
 PAIRS_AT_ONCE = 128
@@ -82,6 +83,8 @@ class Scene(nn.Module):
     """The share of a move that carries on into the next step, and the further share of its push that does."""
     unrest: Tensor
     """(6,): how far a step may differ from its action's, apart from `LOOSENESS`."""
+    clearance: Tensor
+    """How near the camera may come to a remembered wall. At 0, walls do not stop it."""
     unit: Tensor
     """A scene depth in the unit of the data's poses. 0 if it has none."""
     overlay: Tensor
@@ -94,7 +97,7 @@ class Scene(nn.Module):
         self.aspect = frame_size[1] / frame_size[0]
         with torch.random.fork_rng(devices=[]):
             self.network, self.obstacles = _hold_as_buffers(DepthNetwork()), _hold_as_buffers(Obstacles())
-        shapes = {"shear": (), "steps": (actions, 6), "momentum": (2,), "unrest": (6,), "unit": ()}
+        shapes = {"shear": (), "steps": (actions, 6), "momentum": (2,), "unrest": (6,), "clearance": (), "unit": ()}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("focal", torch.ones(2))
@@ -147,25 +150,25 @@ class Scene(nn.Module):
         pushes = F.pad(turned(actions @ self.steps[:, :3], poses[:, 1:, 3]), (0, 0, 1, 0))
         return Motion(poses, moves, pushes, pushes + F.pad(self.coasting(moves, pushes)[:, :-1], (0, 0, 1, 0)))
 
-    def advance(self, now: Motion, action: Tensor, seen: Tensor) -> Motion:
-        """Where `action` (B,A) will probably lead. `seen` is the `glance` of the frame that it is taken at."""
+    def advance(self, now: Motion, action: Tensor, walls: Tensor) -> Motion:
+        """Where `action` (B,A) will probably lead. `walls` (B,·,3) are the points of the outlines seen so far."""
         step = action @ self.steps
-        yaw = now.pose[:, 3] + step[:, 3]
-        push = turned(step[:, :3], yaw)
+        after_turn = stepped(now.pose, F.pad(step[:, 3:], (3, 0)))
+        push = turned(step[:, :3], after_turn[:, 3])
         meant = push + self.coasting(now.move, now.push)
-        own, last, last_meant = turned(torch.stack([meant, now.move, now.meant]), -yaw)
-        ground = self.obstacles(seen, own[:, :2], last[:, :2], last_meant[:, :2])
-        pose = stepped(now.pose, torch.cat([ground, own[:, 2:], step[:, 3:]], dim=1))
-        return Motion(pose, (pose - now.pose)[:, :3], push, meant)
+        move = along_walls(now.pose, self.obstacles(meant, now.move, now.meant), walls, self.clearance)
+        return Motion(after_turn + F.pad(move, (0, 3)), move, push, meant)
 
     @torch.no_grad()
-    def measured_steps(self, before: Tensor, after: Tensor, reading: Reading, expected: Tensor) -> Tensor:
+    def measured_steps(
+        self, before: Tensor, after: Tensor, reading: Reading, expected: Tensor, spread: Tensor
+    ) -> Tensor:
         """The steps (B,6) between shrunk frames (B,3,h,w). `reading` is of the first ones.
 
         The search starts from the `expected` step, and again from its turn alone, as if a wall had been in the way.
         """
         usable = self.world_pixels(1).expand(2 * len(before), -1, -1, -1)
-        start, spread = F.pad(reading.pitch[:, None], (4, 1)).repeat(2, 1), self.spread(expected).repeat(2, 1)
+        start, spread = F.pad(reading.pitch[:, None], (4, 1)).repeat(2, 1), spread.repeat(2, 1)
         before, after, moving, inverse_depth = (
             planes.repeat(2, 1, 1, 1) for planes in (before, after, reading.moving, reading.inverse_depth)
         )
@@ -183,11 +186,13 @@ class Scene(nn.Module):
         pitch = self.read(small[:, -1]).pitch[:, None]
         if count == 1:
             return F.pad(pitch[..., None], (4, 1))
-        pairs = (small[:, :-1], small[:, 1:], self.expected_steps(actions))
+        meant = self.expected_steps(actions)
+        sliding = SLIDING * self.momentum[0] ** torch.arange(1, count, device=frames.device)
+        pairs = (small[:, :-1], small[:, 1:], meant, self.spread(meant) + F.pad(sliding[:, None].expand(-1, 2), (0, 4)))
         found, pitches = [], []
-        for before, after, expected in zip(*(part.flatten(0, 1).split(PAIRS_AT_ONCE) for part in pairs), strict=True):
+        for before, after, *guess in zip(*(part.flatten(0, 1).split(PAIRS_AT_ONCE) for part in pairs), strict=True):
             reading = self.read(before)
-            found.append(self.measured_steps(before, after, reading, expected))
+            found.append(self.measured_steps(before, after, reading, *guess))
             pitches.append(reading.pitch)
         steps = F.pad(torch.cat(found).view(rows, -1, 6), (0, 0, 1, 0))
         yaw, tilt, roll = steps[..., 3:].cumsum(dim=1).unbind(-1)

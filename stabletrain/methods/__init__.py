@@ -26,14 +26,14 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
             kind = kind.kind_for(own)
             for capability in kind.needs:
                 require(model, capability, f"methods.{name}")
-            model.extensions[name] = kind(model, own, seed)
+            new = model.extensions[name] = kind(model, own, seed)
             if name in before and type(before[name]) is not kind:
                 raise UserError(
                     f"methods.{name}: the checkpoint has another design of it, whose weights do not carry over. Use "
                     f"the checkpoint's own settings ({before[name].settings}), or start from a model without it."
                 )
             if name in before:
-                model.extensions[name].take_over(before[name])
+                new.take_over(before[name])
         elif name in before and name in settings.taken_off:
             before[name].detach(model)
         elif name in before and kind.changes_network:

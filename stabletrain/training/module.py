@@ -242,6 +242,7 @@ class FineTuner(LightningModule):
         loss = 0 * sum(weight.sum() for weight in self._critic_weights(True).values()) + 0 * prediction.errors.sum()
         if not adrift.all():
             loss = loss + (~adrift).sum() * self._anchored_loss(windows, prediction, true, ~adrift)
+        critic: Any
         for critic in self.critics.values() if adrift.any() else ():
             estimates, previous, real, real_previous = self._frame_pairs(windows, prediction, true, adrift)
             verdict = critic(estimates, real, self._noise(index[adrift], "critic"), self.step)

@@ -1,6 +1,5 @@
 """Learning a `Scene` from recordings: the lens from turns, then depth from walks, and then how actions move."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -59,8 +58,3 @@ def fit_scene(
         torch.manual_seed(0)
         learn_depth(scene, recordings, basis, steps)
         fit_motion(scene, recordings, basis, steps)
-
-
-def field_of_view(scene: Scene) -> float:
-    """Across, in degrees."""
-    return math.degrees(2 * math.atan(1 / scene.focal[0].item()))

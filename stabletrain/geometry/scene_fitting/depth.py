@@ -6,6 +6,7 @@ momentum that learns along.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -108,7 +109,7 @@ def _loss(scene: Scene, pairs: Pairs, network: DepthNetwork) -> Tensor:
     if not scene.unit:
         first = Reading(reading.inverse_depth[:PAIRS], reading.moving[:PAIRS], start[:, 4])
         expected = scene.expected_steps(pairs.actions)[:, -1]
-        tracked = scene.measured_steps(pairs.frames[0], pairs.frames[1], first, expected)
+        tracked = scene.measured_steps(pairs.frames[0], pairs.frames[1], first, expected, scene.spread(expected))
         end, losses = stepped(start, tracked), losses | _scale_losses(expected, tracked, first.inverse_depth)
     losses |= _picture_losses(scene, frames, torch.cat([start, end]), reading)
     return torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum()
@@ -119,8 +120,11 @@ def learn_depth(scene: Scene, recordings: Recordings, basis: np.ndarray, steps: 
     network, first_steps, columns = DepthNetwork(), scene.steps, torch.from_numpy(basis).float().abs()
     pushes = torch.zeros(columns.shape[1], 3, requires_grad=True)
     momentum, shear = (value.clone().requires_grad_() for value in (scene.momentum, scene.shear))
-    groups = [{"params": network.parameters()}, {"params": [momentum, shear], "lr": MOTION_RATE}]
-    groups.append({"params": [pushes], "lr": 4 * MOTION_RATE})  # or momentum would rise to make up for them
+    groups: list[dict[str, Any]] = [
+        {"params": network.parameters()},
+        {"params": [momentum, shear], "lr": MOTION_RATE},
+        {"params": [pushes], "lr": 4 * MOTION_RATE},  # or momentum would rise to make up for them
+    ]
     optimizer = Soap(groups, RATE, weight_decay=0)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: min(1, (n + 1) / WARMUP, 2 - 2 * n / steps))
     everywhere = recordings.places

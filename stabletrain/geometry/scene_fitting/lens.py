@@ -17,7 +17,7 @@ ZOOMS = np.linspace(-0.16, 0.16, 9)  # logarithms of the focal lengths that are 
 
 def _turns_on_the_spot(recordings: Recordings) -> np.ndarray:
     places, pushed = recordings.places, np.pad(recordings.pushed, (SETTLED, GAP), constant_values=(False, True))
-    still = ~sliding_window_view(pushed, SETTLED + GAP).any(axis=1)[: len(places)]
+    still = ~sliding_window_view(pushed, SETTLED + GAP)[: len(places)].any(axis=1)
     found = []
     for episode, t in generator("lens").permutation(places[still]).tolist():
         yaws = recordings.poses[episode][t : t + GAP + 1, 3]

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stabletrain.geometry.depth import Reading
+from stabletrain.geometry.obstacles import COLUMNS, outlines
 from stabletrain.geometry.projection import between, carry
 from stabletrain.geometry.scene import Scene
 from stabletrain.utils.pixels import to_float, to_uint8
@@ -79,6 +80,7 @@ class SceneBank:
         self.times = torch.zeros(rows, size, device=device)
         self.maps = torch.zeros(rows, size, 2, *scene.size, dtype=torch.float16, device=device)
         """Inverse depth, and the chance of moving."""
+        self.outlines = torch.zeros(rows, size, COLUMNS, 3, device=device)
 
     def _least_useful(self, now: Tensor) -> Tensor:
         """The slot that is neither the first nor the latest of its view, sparing real frames and nearby places."""
@@ -109,6 +111,8 @@ class SceneBank:
         """Keep what was read from the frames in `slots` (B,K)."""
         maps = torch.cat([reading.inverse_depth, reading.moving], dim=1).half()
         self.maps[self.rows[:, None], slots] = maps.unflatten(0, slots.shape)
+        views = self.views[self.rows[:, None], slots].flatten(0, 1)
+        self.outlines[self.rows[:, None], slots] = outlines(views, reading).unflatten(0, slots.shape)
 
     def _costs(self, view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each slot's distance, age and cost as a first view, (B,S)."""
@@ -133,4 +137,4 @@ class SceneBank:
         distance, age, cost = self._costs(view)
         stores = (self.present & (distance < REACH), self.generated, age, distance, cost, self.views)
         maps = self.maps[self.rows[:, None], slots].float()
-        return Sources(slots, *(store[self.rows[:, None], slots] for store in stores), maps[:, :, :1], maps[:, :, 1:])
+        return Sources(slots, *[*(store[self.rows[:, None], slots] for store in stores), *maps.split(1, dim=2)])

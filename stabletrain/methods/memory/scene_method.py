@@ -17,7 +17,6 @@ from stabletrain.data.windows import Lookback
 from stabletrain.geometry.camera import Camera
 from stabletrain.geometry.fitting import POOR_FIT
 from stabletrain.geometry.scene import Scene
-from stabletrain.geometry.scene_fitting import field_of_view
 from stabletrain.methods.base import Method
 from stabletrain.methods.latent_guidance import LatentGuide, Views, fill_gaps
 from stabletrain.methods.memory.augmentation import roughen_scene
@@ -74,6 +73,14 @@ class SceneMemory(Method):
     def for_upsampler(self) -> nn.Module | None:
         return self.detail
 
+    @property
+    def camera(self) -> Camera:
+        """The lens and the actions' steps, as memory without a scene has them. It is a copy, on the CPU."""
+        camera = Camera(len(self.scene.steps))
+        camera.focal.copy_(self.scene.focal)
+        camera.steps.copy_(self.scene.steps[:, :5])
+        return camera
+
     def take_over(self, earlier: Method) -> None:
         """Either may lack the upsampler's part."""
         own = self.state_dict()
@@ -81,7 +88,7 @@ class SceneMemory(Method):
 
     @full_precision()
     def calibrate(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace) -> str:
-        scene = self.scene
+        scene, earlier = self.scene, self.scene.steps.clone()
         if self.settings.scene.steps:
             fill_scene(scene, store, episodes, space, self.settings)
         elif not scene.unrest.any() or not scene.steps.any():
@@ -93,21 +100,22 @@ class SceneMemory(Method):
                 "The checkpoint's scene needs poses, and the data has none. Unset methods.memory.scene.steps."
             )
         origin = "the data's" if scene.unit else "tracked"
-        text = f"Memory: the field of view is {field_of_view(scene):.1f}°"
+        text = f"Memory: the field of view is {self.camera.field_of_view:.1f}°"
         if space.loop and (yaw := float(space.vector(space.loop) @ scene.steps[:, 3].numpy())):
             text += f", and {'+'.join(space.loop)} turns {abs(yaw):.2f}° {'left' if yaw > 0 else 'right'}"
         text += (
             f". {scene.momentum[0]:.0%} of a move carries on into the next, and {1 - scene.world_pixels().mean():.0%} "
             f"of the picture is fixed to the screen. Poses are {origin}."
         )
+        if earlier.any() and not torch.equal(earlier, scene.steps):
+            text += " This fit replaces the checkpoint's own, so step 0 differs from the checkpoint."
         if not scene.steps[:, 3:].any():
             text += f" {POOR_FIT}: no action turns the picture as a camera does. Check that the actions fit the frames."
         return text
 
     def lookback(self, store: EpisodeStore, space: ActionSpace, context: int) -> Lookback:
-        scene, camera = copy.deepcopy(self.scene).cpu(), Camera(0)  # for the loader, wherever the model goes
-        camera.focal = scene.focal
-        merit = partial(revisiting, camera, context)
+        scene = copy.deepcopy(self.scene).cpu()  # for the loader, wherever the model goes
+        merit = partial(revisiting, self.camera, context)
         return Lookback(self.settings.history, TrackedPoses(scene, store, space), self.settings.revisits, merit)
 
     def follow(self, past: Past, noise: Noise | None = None) -> Follower:

@@ -9,7 +9,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from stabletrain.geometry.obstacles import glance
 from stabletrain.geometry.scene import Motion, Scene, steps_between
 from stabletrain.geometry.tracking import Reference, textures, track
 from stabletrain.methods.latent_guidance import Views
@@ -113,7 +112,7 @@ class Tracking(Follower):
         if self.trains:
             motion = before.corrected(self.coming.pop(0))
         else:
-            motion = scene.advance(before, action, glance(self.reading))
+            motion = scene.advance(before, action, self.bank.outlines.flatten(1, 2))
         view = scene.views(motion.pose)
         slots = self.bank.choose(view, self.reading.inverse_depth)
         if self.trains:
