@@ -30,7 +30,7 @@ nav:
   - Home: index.md
   - Getting started: [install.md, table1.md, glossary.md, status.md]
   - Scoring: [scores.md, replay.md, reports.md, loopnav.md, other-models.md, play.md]
-  - Fine-tuning: [memory.md, methods.md, training.md, partial.md, running.md, sweeps.md, sharding.md, sharing.md]
+  - Fine-tuning: [memory.md, scene-memory.md, methods.md, training.md, partial.md, running.md, sweeps.md, sharding.md, sharing.md]
   - Models and data: [diamond.md, diffusion-forcing.md, oasis.md, nwm.md, wan.md, own-data.md, doom.md, arena.md]
   - Measurements: [results.md, speed.md]
   - Building on it: [python.md, plugins.md, backbone.md, architecture.md]

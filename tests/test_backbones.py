@@ -170,6 +170,19 @@ def test_a_method_changes_what_a_latent_backbone_does(backbone, method, latent_r
     assert all(weight.any() for name, weight in weights("run").items() if name.startswith("extensions.memory.latents"))
 
 
+@pytest.mark.parametrize("backbone", ["rnn", "main", *LATENT])
+def test_memory_with_a_scene_trains_on_the_other_backbones(backbone, recipes, latent_recipes, cli):
+    command = latent_recipes(backbone, "memory")[1] if backbone in LATENT else ["train", recipes(backbone, "memory")]
+    cli(*command, "methods.memory.scene.steps=1", "train.steps=2", "out=run")
+    model = stabletrain.load("run")
+    guide, draw = (
+        model.extensions["memory"].guide,
+        latent_rollout if backbone in LATENT else lambda m: m.rollout(*clip()),
+    )
+    remembered, guide.gated = draw(model), False
+    assert guide.to_inputs.weight.any() and not torch.equal(draw(model), remembered)
+
+
 @pytest.mark.parametrize("backbone", LATENT)
 def test_a_latent_backbone_resumes_exactly_with_lora_and_two_ranks_agree(backbone, latent_recipes, cli):
     methods = [name for name in METHODS if name != "drift"]  # each rank would load the critic
