@@ -259,7 +259,7 @@ def test_a_short_training_finds_the_camera_and_lowers_the_replay_error(cli, reci
     assert not scene.world_pixels(margin=1)[HUD].any() and scene.world_pixels().mean() > 0.85
 
     stage = ["train", recipe, *settings, "model.checkpoint=memory", "train.parts=upsampler", "eval.every=0"]
-    cli(*stage, "methods.memory.scene.steps=0", "train.steps=1", "out=later")
+    cli(*stage, "methods.memory.scene.steps=0", "train.steps=1", "train.warmup_steps=0", "out=later")
     changed = {name for name, was in weights("memory").items() if not torch.equal(was, weights("later")[name])}
     assert {name.split(".")[2 if "memory" in name else 0] for name in changed} == {"upsampler", "detail"}
     assert (
