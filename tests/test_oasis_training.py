@@ -76,6 +76,7 @@ def test_the_doom_recipes_follow_each_other_and_keep_to_their_autoencoder(cli):
     losses = [[row["loss"] for row in rows(run, "train")] for run in ("runs/oasis-doom-pretrain", "uncached")]
     assert len(losses[0]) == 2 and losses[0] == pytest.approx(losses[1], rel=1e-4)
     cli("train", "oasis/doom-sharpen", *SMALL, *QUICK)
+    cli("train", "oasis/doom-steady", *SMALL, *QUICK)
     cli("train", "oasis/doom-memory", *SMALL, *QUICK, "methods.memory.fov=90", "out=memory")
     assert not any("encoder" in name for name in weights("memory"))
 
