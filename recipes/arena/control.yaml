@@ -4,7 +4,7 @@ extends: data/arena
 model:
   checkpoint: doom-arena
 methods:
-  drift: {weight: 0.03}
+  drift: {length: 64, weight: [[0, 0], [100, 0.02]]}
   memory: false  # these two, even if the checkpoint has them
   long_context: false
 train:
