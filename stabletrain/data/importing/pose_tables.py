@@ -43,7 +43,8 @@ def poses_in(table: Table, columns: Collection[str] | None = None) -> np.ndarray
     """
     given = table.columns() if columns is None else columns
     level = [] if "pose" in given else [name for name in _LEVEL if name not in given]
-    names: tuple[str, ...] = _FULL if "roll" in given else POSE
+    rolls = "roll" in given and any(cells.get("roll") not in (None, "") for _, cells in table.rows)
+    names: tuple[str, ...] = _FULL if rolls else POSE
     poses: list[list[float]] = []
     for line, cells in table.rows:
         try:
