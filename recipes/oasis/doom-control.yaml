@@ -1,4 +1,4 @@
-# Fine-tune the model of oasis/doom-steady as it was trained. Drift is on, since without it the picture fades.
+# Fine-tune the model of oasis/doom-steady as it was trained, with drift.
 #   stabletrain train oasis/doom-control
 extends: data/doom-32x56
 model:

@@ -1,4 +1,4 @@
-# The last stage of oasis/doom-pretrain: the drift method, without which it fades to one colour within a turn.
+# The last stage of oasis/doom-pretrain: the drift method, without which it turns too slowly.
 #   stabletrain train oasis/doom-steady
 extends: oasis/doom-sharpen
 model:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from stabletrain.methods.latent_guidance import Views
+from stabletrain.methods.latent_guidance import GAIN, Views
 from stabletrain.models.extension import Guidance
 
-GAIN = 12  # of the gates, so that so few weights learn within a short fine-tune, at the backbone's rate
 HIDDEN = 16
 CONTRAST = 4  # brings a difference between two pictures up to the size of the other planes
 

@@ -61,7 +61,7 @@ class Frames:
             self.write(frame, slot)
 
     def write(self, frame: Tensor, slot: Tensor) -> None:
-        self.bytes[self.rows, slot] = frame if frame.dtype == torch.uint8 else to_uint8(frame.detach().float())
+        self.bytes[self.rows, slot] = to_uint8(frame.detach().float())
 
     def read(self, slots: Tensor) -> Tensor:
         """(B,K,3,H,W) in [-1, 1]."""
@@ -100,7 +100,7 @@ class SceneBank:
         new, slots = (self.scene.views(poses), present, generated, times.float()), times.clone()
         free = max(0, min(count, self.size - self.count))
         for part in [slice(0, free), *(slice(t, t + 1) for t in range(free, count))]:
-            if part.start >= free and part.stop > free:
+            if part.stop > free:
                 slots[:, part] = self._least_useful(poses[:, part.start, :3])[:, None]
             for store, values in zip((self.views, self.present, self.generated, self.times), new, strict=True):
                 store[self.rows[:, None], slots[:, part]] = values[:, part]
