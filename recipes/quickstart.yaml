@@ -1,16 +1,24 @@
-# A few minutes of memory on the bundled Doom model. It needs no account or GPU.
+# A few minutes of memory on the bundled arena model and its upsampler. It needs no account or GPU.
 #   stabletrain train quickstart
-extends: doom/memory
+extends: arena/control
 data:
-  record: {episodes: 96, length: 64, hold_out: 3, clearance: 68}
+  record: {episodes: 72, length: 100, hold_out: 3}
+methods:
+  memory: {scene: {steps: 500}, disguised: 0.4}
+  drift: false  # nearly all of the dynamics model is frozen, so it cannot fade
 train:
-  steps: 200
-  lr: 6e-4
-  sharpness: {texture: 7}
-  warmup_steps: 15
+  parts: [dynamics, upsampler]
+  trainable: [methods, upsampler, conv_out.bias]
+  steps: 320
+  batch_size: 4
+  lr: 1.5e-3
+  warmup_steps: 10
   ema: 0.9
-  save_every: 50
+  sharpness: {edges: [[0, 4], [120, 4], [200, 1]], texture: [[0, 4], [120, 4], [200, 20]]}  # see arena/memory-upsampler
+  save_every: 80
 eval:
-  every: 100
+  every: 320
+  context: 4
   episodes: 16
+  validation_episodes: 4
   distances: [dino, mse]

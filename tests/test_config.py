@@ -22,6 +22,22 @@ def test_every_shipped_recipe_resolves_and_is_listed(cli):
         assert plan_sweep(name, []).points if is_sweep(name) else resolve_recipe(name, []).out
 
 
+def test_a_recipe_has_the_methods_that_it_is_named_for():
+    words = {"memory": "memory", "lcl": "long_context", "irp": "inverse_prediction", "da": "reverse_augmentation"}
+    words |= {"quickstart": "memory", "loopnav": "memory"}
+    for name in (name for name in yaml_names(ROOT / "recipes") if not is_sweep(name)):
+        methods, named = resolve_recipe(name, []).methods, name.rpartition("/")[2].split("-")
+        assert all(getattr(methods, words[word]) for word in named if word in words), name
+        assert "control" not in named or not any(getattr(methods, method) for method in words.values()), name
+
+
+def test_the_csgo_memory_recipe_trains_as_the_measured_one_does():
+    csgo, arena = (resolve_recipe(name, []) for name in ("csgo/memory", "arena/memory"))
+    assert csgo.methods == arena.methods and csgo.methods.memory.scene
+    shared = {"optimizer", "lr", "weight_decay", "gradient_clip", "ema", "targets", "contexts", "pool", "sharpness"}
+    assert csgo.train.model_dump(include=shared) == arena.train.model_dump(include=shared)
+
+
 def test_csgo_recipes_have_the_papers_settings():
     config = resolve_recipe("csgo/lcl-irp", [])
     train = config.train

@@ -22,11 +22,12 @@ def test_the_quickstart_runs_from_a_wheel(tmp_path):
     install = "-m pip install --quiet --no-deps --no-index --no-build-isolation --target"
     subprocess.run([sys.executable, *install.split(), site, ROOT], check=True)
     shorter = ["train.steps=2", "eval.episodes=2", "eval.length=2", "data.record.episodes=5"]
+    shorter += ["methods.memory.scene.steps=2", "eval.validation_episodes=2"]
     environment = os.environ | {"PYTHONPATH": str(site)}
     said = finish(
         launch("train", "quickstart", *shorter, prefix=[site / "bin/stabletrain"], cwd=empty, env=environment)
     )
-    assert str(site / "stabletrain/bundled/checkpoints/doom-small") in said
+    assert str(site / "stabletrain/bundled/checkpoints/doom-arena") in said
     assert all(word in said for word in ("Before", "After", "WS-DINO", "WS-MSE", "runs/quickstart/report.html"))
     run = empty / "runs/quickstart"
     assert list(empty.iterdir()) == [run.parent] and (run / "wandb").is_dir()

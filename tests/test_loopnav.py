@@ -208,7 +208,7 @@ def test_a_clip_that_contradicts_the_benchmark_is_refused(score_listed):
 def test_the_memory_recipe_trains_and_is_scored(cli, loops, world):
     settings = (
         "model.frame_size=[18,32] train.steps=1 train.batch_size=2 train.targets=1 eval.every=0 eval.distances=mse "
-        "eval.loopnav.segmenter=taught eval.dino.size=28 wandb.mode=disabled"
+        "eval.loopnav.segmenter=taught eval.dino.size=28 wandb.mode=disabled methods.memory.scene.steps=2"
     )
     cli("train", "loopnav/memory", f"model.checkpoint={world / 'model'}", f"data.path={loops}", *settings.split())
     result = json.loads(Path("runs/loopnav-memory/loopnav.json").read_text())

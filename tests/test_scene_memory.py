@@ -7,6 +7,7 @@ import pytest
 import room
 import torch
 from support import CSGO, LEFT, RIGHT, finish, launch, rows, same_weights, scores, store_of, tiny_model, weights
+from torch.nn import functional as F
 
 import stabletrain
 from stabletrain.config.methods import MethodSettings
@@ -176,6 +177,35 @@ def test_real_frames_correct_the_mouse_and_a_drawn_wall_stops_the_camera():
 
     assert walked([0.05, 0.1, 0.15, 0.2]) == pytest.approx(0.2, abs=0.03)
     assert walked([0.05, 0.1, 0.1, 0.1]) == pytest.approx(0.1, abs=0.03)
+
+
+def test_small_slips_of_a_drawn_frame_or_of_tracking_do_not_move_the_camera():
+    model, first = remembering(), to_uint8(room.view([0] * 5)[0])[None, None]
+
+    def turned(yaw, slide=0.0):
+        (follower,) = model.start(first, np.zeros((1, 0, CSGO.size))).followers
+        follower.motion.move[0, 0] = slide
+        follower.guide(torch.tensor(LEFT)[None])
+        follower.see(room.view([0.9 * slide, 0, 0, yaw, 0])[0][None], generated=True)
+        return follower.motion.pose[0]
+
+    assert turned(10.05)[3] == 10 and turned(12)[3] == pytest.approx(12, abs=0.3)
+    model.extensions["memory"].scene.momentum[0] = 0.9
+    assert turned(10, 0.003)[0] == 0 and turned(10, 0.03)[0] > 0.015
+
+
+def test_detail_is_laid_on_the_frame_that_was_drawn_and_not_where_it_was_guided_to():
+    model = remembering(upsampler=True)
+    with torch.no_grad():
+        model.extensions["memory"].detail.from_features.bias[0] = 1
+    wall = F.interpolate(torch.rand(1, 3, 12, 21, generator=torch.Generator().manual_seed(0)), (48, 84), mode="bicubic")
+    wall = to_uint8(wall - 0.5 + 0.2 * (-1) ** torch.arange(84))  # stripes that a small frame cannot hold
+    first, slipped = wall[:, None, ..., 2:82], wall[:, None, ..., 3:83]
+    world = model.start(shrink(first, room.SIZE), np.zeros((1, 0, CSGO.size)))
+    enlarger, (follower,), small = Enlarger(model, world, first), world.followers, shrink(slipped, room.SIZE)
+    follower.guide(torch.zeros(1, CSGO.size))
+    follower.see(to_float(small[:, 0]), generated=True)
+    assert error(to_float(enlarger(small))[0, 0], to_float(slipped)[0, 0], np.s_[4:-4, 4:-4]) < 0.06  # 0.4 if not
 
 
 def test_a_remembered_wall_stops_a_move_into_it_and_lets_one_along_it_pass():

@@ -1,7 +1,7 @@
 # What arena/memory and csgo/memory share: the optimizer, contexts, losses and memory's settings.
 methods:
   memory: {scene: true, disguised: 0.4}
-  drift: {share: 0.375, length: 48, anchored: 6, weight: [[0, 0], [200, 0.02]]}
+  drift: {share: 0.375, length: 48, anchored: 6, weight: [[0, 0], [100, 0.04]], following: 2}
 train:
   optimizer: adamw
   lr: 2e-4
@@ -13,4 +13,4 @@ train:
   targets: 1
   contexts: pool
   pool: {streams: 4, max_length: 12, sampled: 1, whole_sampler: true}
-  sharpness: {texture: 4}
+  sharpness: {texture: 10}  # with less, the gates stay half shut, since a blend has the lower squared error

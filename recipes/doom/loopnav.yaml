@@ -7,7 +7,10 @@ model:
 data:
   path: data/doom-loops
   record: false
+methods:
+  memory: {scene: true, history: 96, size: 160}  # again, since doom/control turns it off
 train:
+  sharpness: {texture: 10}
   steps: 400
   lr: 1e-3
   weight_decay: 0.01

@@ -2,4 +2,4 @@
 #   stabletrain train loopnav/memory data.path=FOLDER
 extends: loopnav/control
 methods:
-  memory: {history: 96, size: 160}
+  memory: {scene: true, history: 96, size: 160}

@@ -21,6 +21,7 @@ from stabletrain.geometry.tracking import Reference, textures, track
 SCREEN = (256, 256)  # the overlay is stored at this size, whatever the frames' is
 LOOSENESS = (0.5, 0.5, 0.5, 0.25, 0.25, 0.25)  # how far a step may differ from its action's, as a share of it
 SLIDING = 0.1  # how fast the camera may be moving in the first frame, which the actions do not tell
+AT_REST = 0.004  # a slide slower than this is tracking's noise, which must not carry the camera off
 STEEPEST = 89.0  # degrees of pitch
 LEVELLING = 65  # frames over which the pitch that is read from each one corrects the tracked pitch
 PAIRS_AT_ONCE = 128
@@ -155,7 +156,8 @@ class Scene(nn.Module):
         step = action @ self.steps
         after_turn = stepped(now.pose, F.pad(step[:, 3:], (3, 0)))
         push = turned(step[:, :3], after_turn[:, 3])
-        meant = push + self.coasting(now.move, now.push)
+        coasting = self.coasting(now.move, now.push)
+        meant = push + coasting * (torch.linalg.vector_norm(coasting, dim=1, keepdim=True) > AT_REST)
         move = along_walls(now.pose, self.obstacles(meant, now.move, now.meant), walls, self.clearance)
         return Motion(after_turn + F.pad(move, (0, 3)), move, push, meant)
 

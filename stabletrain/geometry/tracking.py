@@ -20,14 +20,14 @@ Views = Callable[[Tensor], Tensor]
 """From full poses (...,6) to the matrices (...,4,4) that take their pixels to the world."""
 
 
-def _blurred(planes: Tensor, taps: list[float]) -> Tensor:
+def blurred(planes: Tensor, taps: list[float]) -> Tensor:
     kernel, flat = planes.new_tensor(taps), planes.flatten(0, 1)[None]
     weights = kernel.outer(kernel).expand(flat.shape[1], 1, -1, -1)
     return F.conv2d(flat, weights, padding=len(taps) // 2, groups=flat.shape[1]).view_as(planes)
 
 
 def _local_mean(grey: Tensor, usable: Tensor, taps: list[float]) -> Tensor:
-    total, weight = _blurred(torch.cat([grey * usable, usable], dim=1), taps).split(1, dim=1)
+    total, weight = blurred(torch.cat([grey * usable, usable], dim=1), taps).split(1, dim=1)
     return total / weight.clamp(min=1e-3)
 
 
@@ -77,6 +77,20 @@ def differences(own: Texture, inverse_depth: Tensor, other: Texture, transfer: T
     return (sample(other.grey, landed, "bicubic") - own.grey) * own.gain, weight
 
 
+def misfit_at(views: Views, known: Reference, new: list[Texture], pose: Tensor) -> Tensor:
+    """The share (B,) of pixels that misfit, if the frames whose `textures` are `new` were taken at `pose` (B,6)."""
+    error, weight = differences(*known.levels()[-1], new[-1], between(views(known.pose), views(pose)))
+    return _share(1 - _fit(error), weight)
+
+
+def _fit(error: Tensor) -> Tensor:
+    return 1 / (1 + (error / MISFIT).square())
+
+
+def _share(marks: Tensor, weight: Tensor) -> Tensor:
+    return (marks * weight).flatten(1).sum(dim=1) / weight.flatten(1).sum(dim=1).clamp(min=1)
+
+
 def _jacobian(texture: Texture, inverse_depth: Tensor, by_pose: Tensor) -> Tensor:
     """(B,6,P): how each pixel's difference changes with the other view's pose, while that is near this one's."""
     height, width = inverse_depth.shape[2:]
@@ -104,10 +118,9 @@ def track(views: Views, known: Reference, new: list[Texture], guess: Tensor, spr
         for _ in range(ROUNDS):
             transfer = between(own, views(guess + spread * departure))
             error, weight = (part.flatten(2) for part in differences(texture, inverse_depth, other, transfer))
-            fit = 1 / (1 + (error / MISFIT).square())
+            fit = _fit(error)
             weighted = jacobian * (EVIDENCE * weight * fit)
             pull = 1 / (CORE**2 + departure.square()) if level else torch.ones_like(departure)
             slope = (weighted @ error.mT)[..., 0] + pull * departure
             departure = departure - torch.linalg.solve_ex(weighted @ jacobian.mT + pull.diag_embed(), slope).result
-    misfit = ((1 - fit) * weight).sum(dim=(1, 2)) / weight.sum(dim=(1, 2)).clamp(min=1)
-    return guess + spread * departure, misfit
+    return guess + spread * departure, _share(1 - fit, weight)

@@ -108,13 +108,14 @@ def _write_video(frames: list[np.ndarray], path: Path) -> None:
         container.mux(stream.encode())
 
 
-def _clip(settings: Recording, number: int) -> tuple[str, str, int, str]:
+def clip_of(settings: Recording, number: int) -> tuple[str, str, int, str]:
+    """The task, range, location and name that an episode has."""
     (task, span), location = GROUPS[number % len(GROUPS)], LOCATIONS[number // len(GROUPS) % len(LOCATIONS)]
     return task, span, location, f"{task}/doom_village_{location}/{span}/{settings.seed}-{number}"
 
 
 def write_episode(doom: Doom, settings: Recording, number: int, folder: Path) -> None:
-    (task, span, _, name), rng = _clip(settings, number), generator(settings.seed, "loopnav", number)
+    (task, span, _, name), rng = clip_of(settings, number), generator(settings.seed, "loopnav", number)
     while not (folder / f"{name}.json").exists():
         tour = Tour(doom, rng)
         try:
@@ -127,7 +128,7 @@ def write_episode(doom: Doom, settings: Recording, number: int, folder: Path) ->
 
 
 def write_splits(settings: Recording, folder: Path) -> None:
-    clips = [_clip(settings, number) for number in range(settings.episodes)]
+    clips = [clip_of(settings, number) for number in range(settings.episodes)]
     for stem, locations in (("train", range(1, 17)), ("val", (17, 18)), ("test", (19, 20))):
         rows = [f"{task},{span},doom,{name}.avi,{name}.json\n" for task, span, at, name in clips if at in locations]
         write_text(folder / f"{stem}.csv", "".join(["path_type,radius,biome,video_path,json_path\n", *rows]))

@@ -67,7 +67,7 @@ class SceneMemory(Method):
         self.detail = None
         if settings.scene.upsampler and model.upsampling_factor:
             channels = require(model, GuidedUpsampler, "methods.memory.scene.upsampler").upsampler_channels
-            self.detail = PixelGuide(channels, LAYERS, len(HINTS) + 1, settings.gate, seed)
+            self.detail = PixelGuide(channels, 1, len(HINTS) + 1, settings.gate, seed)
 
     @property
     def for_upsampler(self) -> nn.Module | None:
@@ -135,10 +135,8 @@ class SceneMemory(Method):
     def _detail_guidance(self, views: Views, small: Tensor) -> Guidance:
         """Only the detail that a small frame cannot hold is recalled, so the picture stays the one that was drawn."""
         assert self.detail is not None
-        pictures, size = views.pictures.flatten(0, 1), views.pictures.shape[3:]
-        filled = fill_gaps(pictures, views.known.flatten(0, 1))
+        filled = fill_gaps(views.pictures[:, 0], views.known[:, 0])
         shrunk = F.interpolate(filled, small.shape[2:], mode="bicubic", antialias=True)
-        missing = F.interpolate(small.repeat_interleave(LAYERS, dim=0) - shrunk, size, mode="bicubic")
-        missing = missing.view_as(views.pictures)
+        missing = F.interpolate(small - shrunk, filled.shape[2:], mode="bicubic")[:, None]
         hints = torch.cat([views.hints, (8 * missing.abs().mean(dim=2, keepdim=True)).clamp(max=1)], dim=2)
         return self.detail(replace(views, pictures=views.pictures + missing, hints=hints))

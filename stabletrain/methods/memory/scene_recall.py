@@ -41,6 +41,10 @@ class SceneRecall:
     hints: Tensor
     """(B,LAYERS,HINTS,h,w), each from 0 to 1."""
 
+    def first_layer(self) -> "SceneRecall":
+        layered = (self.source, self.known, self.inverse_depth, self.hints)
+        return SceneRecall(self.slots, self.landed, *(planes[:, :1] for planes in layered))
+
     def at(self, planes: Tensor, size: torch.Size) -> Tensor:
         """Any of the layers' planes, at another size."""
         if planes.shape[3:] == size:
@@ -48,20 +52,26 @@ class SceneRecall:
         larger = F.interpolate(planes.flatten(1, 2).float(), size, mode="nearest-exact")
         return larger.unflatten(1, planes.shape[1:3]).to(planes.dtype)
 
-    def pictures(self, frames: Frames) -> Tensor:
-        """(B,LAYERS,3,H,W), at the size of `frames`. Pixels that are not `known` are arbitrary."""
+    def pictures(self, frames: Frames, shifts: Tensor | None = None) -> Tensor:
+        """(B,LAYERS,3,H,W), at the size of `frames`. Pixels that are not `known` are arbitrary.
+
+        `shifts` (B,LAYERS,2,·,·) are added to the places from which the pixels are taken.
+        """
         stored = frames.read(self.slots)
         (rows, count), size, landed = stored.shape[:2], stored.shape[3:], self.landed
         if landed.shape[3:] != size:
             flow = (landed - places(landed.shape[3:], landed.device)[:2]).flatten(1, 2)
             landed = F.interpolate(flow, size, mode="bilinear").unflatten(1, (count, 2)) + places(size, flow.device)[:2]
         source = self.at(self.source, size)
-        across, down = landed.gather(1, source.expand(-1, -1, 2, -1, -1)).clamp(-1, 1).unbind(2)
+        landed = landed.gather(1, source.expand(-1, -1, 2, -1, -1))
+        if shifts is not None:
+            landed = landed + F.interpolate(shifts.flatten(1, 2), size, mode="bilinear").view_as(landed)
+        across, down = landed.clamp(-1, 1).unbind(2)
         # One picture of all K, with rows between them, so that each pixel is sampled once and not from every source.
         atlas = F.pad(stored.transpose(1, 2), (0, 0, 2, 2, 0, 0), mode="replicate").flatten(2, 3)
         down = (2 * source[:, :, 0] + 1 + down * size[0] / (size[0] + 4)) / count - 1
         pictures = sample(atlas, torch.stack([across, down], dim=1).flatten(2, 3), "bicubic")
-        return pictures.view(rows, 3, LAYERS, *size).transpose(1, 2).clamp(-1, 1)
+        return pictures.view(rows, 3, -1, *size).transpose(1, 2).clamp(-1, 1)
 
 
 def _splat(transfer: Tensor, inverse_depth: Tensor, weight: Tensor) -> Tensor:

@@ -9,8 +9,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from stabletrain.geometry.flow import residual_flow
 from stabletrain.geometry.scene import Motion, Scene, steps_between
-from stabletrain.geometry.tracking import Reference, textures, track
+from stabletrain.geometry.tracking import Reference, misfit_at, textures, track
 from stabletrain.methods.latent_guidance import Views
 from stabletrain.methods.memory.scene_bank import Frames, SceneBank
 from stabletrain.methods.memory.scene_recall import HINTS, SceneRecall, recall
@@ -19,6 +20,7 @@ from stabletrain.utils.devices import full_precision
 from stabletrain.utils.errors import UserError
 
 LOST = 0.6  # if a greater share of a drawn frame's pixels misfit what was recalled, its pose stays as it was guided
+CLEARLY = 0.05  # so it does unless this share more fit another pose: following each small slip would add them up
 Guide = Callable[[Sequence[Views], Sequence[Callable[[Recollection], None]]], Guidance]
 """From what is recalled of each frame that the backbone draws as one, and the functions of anyone who watches."""
 GuideDetail = Callable[[Views, Tensor], Guidance]
@@ -33,8 +35,8 @@ def _geometry(device: torch.device) -> ExitStack:
     return stack
 
 
-def _views(found: SceneRecall, frames: Frames) -> Views:
-    pictures = found.pictures(frames)
+def _views(found: SceneRecall, frames: Frames, shifts: Tensor | None = None) -> Views:
+    pictures = found.pictures(frames, shifts)
     return Views(pictures, found.at(found.known, pictures.shape[3:]), found.at(found.hints, pictures.shape[3:]))
 
 
@@ -49,22 +51,29 @@ class _Guided:
 
 
 class FullSizeMemory(Enlarging):
-    """A second set of pictures in the same slots. It follows the rollout at a distance, by what that has noted."""
+    """A second set of pictures in the same slots. It follows the rollout at a distance, by what that has noted.
+
+    It recalls the first layer only. The latest is real and sharp in training but not in a rollout, so it would be
+    trusted too far, and what has changed is already in the small frame.
+    """
 
     def __init__(self, frames: Frames, guide: GuideDetail) -> None:
         self.frames, self._guide = frames, guide
-        self.waiting: deque[tuple[SceneRecall, Tensor]] = deque()
-        """For each frame that is drawn and not yet enlarged, what was recalled for it and its slot."""
+        self.waiting: deque[tuple[SceneRecall, Tensor, Tensor]] = deque()
+        """For each frame that is drawn and not yet enlarged: its first layer, that layer's picture, and its slot."""
 
     def guide(self, small: Tensor) -> Guidance:
         if not self.waiting:
             raise UserError("upsample was given more frames than its world has drawn. Give each one once, in order.")
         with _geometry(small.device):
-            views = _views(self.waiting[0][0], self.frames)
+            found, recalled, _ = self.waiting[0]
+            known = found.at(found.known, small.shape[2:])[:, 0]
+            # Detail that is off by a part of a small pixel is of no use, so it is laid exactly on what was drawn.
+            views = _views(found, self.frames, residual_flow(recalled, small.float(), known)[:, None])
         return self._guide(views, small)
 
     def see(self, frame: Tensor) -> None:
-        self.frames.write(frame, self.waiting.popleft()[1])
+        self.frames.write(frame, self.waiting.popleft()[2])
 
 
 class Tracking(Follower):
@@ -139,8 +148,10 @@ class Tracking(Follower):
         world = scene.world_pixels(1).expand_as(found.known[:, 0])
         usable = world * found.known[:, 0] * (1 - found.hints[:, 0, HINTS.index("moving"), None])
         known = Reference(textures(scene.shrunk(guided.views.pictures[:, 0]), usable), found.inverse_depth[:, 0], pose)
-        shown, misfit = track(scene.views, known, textures(scene.shrunk(frame), world), pose, guided.spread)
-        return torch.where((misfit < LOST)[:, None], shown, pose)
+        drawn = textures(scene.shrunk(frame), world)
+        shown, misfit = track(scene.views, known, drawn, pose, guided.spread)
+        is_elsewhere = (misfit < LOST) & (misfit < misfit_at(scene.views, known, drawn, pose) - CLEARLY)
+        return torch.where(is_elsewhere[:, None], shown, pose)
 
     def see(self, frame: Tensor, generated: bool) -> None:
         guided = self.guided.pop(0)
@@ -152,7 +163,7 @@ class Tracking(Follower):
             self.reading = self.scene.read(frame)
             self.bank.note(slots, self.reading)
         if self.full:
-            self.full.waiting.append((guided.found, slots[:, 0]))
+            self.full.waiting.append((guided.found.first_layer(), guided.views.pictures[:, 0], slots[:, 0]))
         self.seen += 1
 
     def enlarging(self, frames: Tensor) -> Enlarging | None:
