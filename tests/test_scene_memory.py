@@ -13,7 +13,9 @@ import stabletrain
 from stabletrain.config.methods import MethodSettings
 from stabletrain.config.model import ModelSettings
 from stabletrain.data.store import Episode
+from stabletrain.geometry.camera import Camera
 from stabletrain.geometry.depth import Reading
+from stabletrain.geometry.fitting import fit_camera
 from stabletrain.geometry.obstacles import along_walls, outlines
 from stabletrain.geometry.projection import full_poses, pose_matrices
 from stabletrain.geometry.scene import Scene
@@ -310,6 +312,13 @@ def test_it_resumes_exactly_on_a_frozen_backbone_and_runs_on_two_ranks(cli, reci
     losses = [[row["loss"] for row in rows(run, "train")] for run in ("straight", "two")]
     assert losses[0] == pytest.approx(losses[1], rel=0.01)
     assert "no fitted scene" in cli(*words, "methods.memory.scene.steps=0", "out=none", status=2).err
+
+
+def test_the_lens_is_found_from_the_poses_of_a_camera_that_looks_down(tmp_path):
+    poses = np.array([[0, 0, 0, 5 * t, 35, 0] for t in range(24)])
+    episode = Episode("down", to_uint8(seen(poses)[0]).numpy(), np.stack([LEFT] * 23), poses)
+    fit_camera(camera := Camera(CSGO.size), store_of(tmp_path / "store", [episode]), [0], CSGO, True, None)
+    assert camera.focal[0] == pytest.approx(room.FOCAL, rel=0.03)
 
 
 def test_depth_and_momentum_are_learned_without_poses(tmp_path):

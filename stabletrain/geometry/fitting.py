@@ -137,8 +137,11 @@ def _from_poses(steps: _Steps, x: np.ndarray, camera: Camera) -> tuple[list[floa
     pushes = own - np.pad(momentum * before, ((0, 0), (0, 2)))
     camera.momentum.fill_(momentum)
     focals: list[float | None] = []
-    for axis, (move, turn) in enumerate([(1, 3), (2, 4)]):
-        f = regress(np.stack([np.radians(own[rows, turn]), own[rows, move]], axis=1), steps.shift[rows, axis])[0]
+    assert steps.poses is not None
+    level = np.cos(np.radians(steps.poses[rows, 1, 4]))  # the rest of a tilted camera's yaw only rolls its picture
+    for axis, (move, turn, share) in enumerate([(1, 3, level), (2, 4, 1)]):
+        causes = np.stack([share * np.radians(own[rows, turn]), own[rows, move]], axis=1)
+        f = regress(causes, steps.shift[rows, axis])[0]
         focals.append(f if (np.abs(own[rows, turn]) > 0.5).sum() >= FEWEST_STEPS and f > 0.1 else None)
     nearness = regress(np.stack([own[rows, 0], np.abs(own[rows, 3])], axis=1), steps.zoom[rows])[0]
     camera.depth.fill_(1 / nearness if nearness > 1e-9 else max(10 * np.abs(own[:, :3]).max(), 1))
