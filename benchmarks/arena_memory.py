@@ -9,6 +9,8 @@ error is over all 24 steps. Frames are scored before any upsampler.
 
 The simulator turns back by the bin's exact 6°, while its recordings average 6.25°, so a model that has learned those
 ends 6° off. The second column therefore allows the shift that the replay score does, of up to 5% of the width.
+
+The last column is `eval.protocol=off-path`'s frame before the last, from its usual starts, outside those masks.
 """
 
 import argparse
@@ -20,10 +22,14 @@ from PIL import Image
 import stabletrain
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.config.recording import Arena
+from stabletrain.config.resolve import resolve_recipe
 from stabletrain.data.recording.doom import Doom
+from stabletrain.data.recording.simulator import Simulator
+from stabletrain.evaluation.api import prepare
 from stabletrain.evaluation.measures.per_loop import load_distances
 from stabletrain.evaluation.protocols.replay.per_clip import best_shifts, shifted
 from stabletrain.geometry.overlay import find_overlay
+from stabletrain.metrics.distance import Distance
 from stabletrain.metrics.intervals import estimate
 from stabletrain.report.tables import markdown_table
 from stabletrain.utils.pixels import to_float
@@ -42,6 +48,21 @@ def course(doom: Doom, seed: int) -> tuple[np.ndarray, ...]:
         rows.append((doom.frame, doom.pose[3], doom.creatures()))
     frames, yaws, creatures = map(np.stack, zip(*rows, strict=True))
     return frames, actions, yaws, creatures
+
+
+def off_path(models: list[str], lpips: Distance) -> list[torch.Tensor]:
+    """The errors of pasting the first frame, and then of each model."""
+    words = ["eval.protocol=off-path", f"eval.episodes={COURSES}", "eval.resolution=dynamics", "eval.distances=mse"]
+    evaluator = prepare(stabletrain.load("doom-arena"), resolve_recipe("arena/control", words), None, "test")[1]
+    starts, loops, (length,) = evaluator.starts, evaluator.course, evaluator.settings.length
+    actions = np.stack([loops.loop(start, length).actions[:-1] for start in starts])
+    truth = to_float(torch.from_numpy(np.stack([loops.truth(start, length)[0] for start in starts])))
+    with Simulator(evaluator.dataset.store, surveys=True) as simulator:
+        surveys = [simulator.survey(s.episode, s.position, 2 * length, actions[s.number]) for s in starts]
+    creatures = torch.from_numpy(np.stack([survey.creatures[-1:] for survey in surveys]))
+    drawn = [to_float(evaluator.rollouts.videos(stabletrain.load(name), starts, actions)[:, -1]) for name in models]
+    with torch.no_grad():
+        return [lpips(torch.where(creatures, truth[:, -2], frame), truth[:, -2]) for frame in (truth[:, 0], *drawn)]
 
 
 def interval(values: torch.Tensor) -> str:
@@ -64,10 +85,10 @@ def main() -> None:
     pasted, before = (real[torch.arange(COURSES)[:, None], nearest] for real in (frames, creatures))
     vacated, overlay = before & ~now, find_overlay(frames[:, ::7].flatten(0, 1))
 
-    videos = {"The real frame that looks the same way": pasted}
+    videos = {"A real frame pasted": pasted}
     videos |= {name: stabletrain.load(name).rollout(frames[:, : OUT + 1], actions) for name in arguments.models}
-    rows = [["", "Look back: LPIPS", "The same, once shifted", "Vacated pixels: MSE"]]
-    for name, video in videos.items():
+    rows = [["", "Look back: LPIPS", "The same, once shifted", "Vacated pixels: MSE", "Off-path: LPIPS"]]
+    for (name, video), aside in zip(videos.items(), off_path(arguments.models, lpips), strict=True):
         drawn, true = to_float(video), to_float(truth)
         errors = ((drawn - true).square().mean(dim=2) * vacated).sum(dim=(1, 2, 3)) / vacated.sum(dim=(1, 2, 3))
         last, end = drawn[:, -1], true[:, -1]
@@ -76,7 +97,7 @@ def main() -> None:
                 lpips(torch.where(now[:, -1, None], end, frame), end)
                 for frame in (last, shifted(last, best_shifts(last, end, overlay), overlay))
             ]
-        rows.append([name, *map(interval, distances), interval(errors[errors.isfinite()])])
+        rows.append([name, *map(interval, distances), interval(errors[errors.isfinite()]), interval(aside)])
     print(markdown_table(rows, set()))
     if arguments.strips:
         shown = [truth, *(videos[name] for name in arguments.models)]

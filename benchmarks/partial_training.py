@@ -23,6 +23,7 @@ import torch
 
 from stabletrain.config.resolve import resolve_recipe
 from stabletrain.loading import save_model
+from stabletrain.models.base import WorldModel
 from stabletrain.models.diamond.checkpoint import from_agent
 from stabletrain.training.callbacks.checkpoints import step_file_content
 from stabletrain.training.module import FineTuner, StepCallback
@@ -36,10 +37,15 @@ SETTINGS = [
 FINE_TUNES = {"full": [], "methods": ["train.trainable=methods"], "lora": ["train.lora=true"]}
 
 
-def write_base(folder: Path) -> None:
+def released_shapes() -> WorldModel:
+    """The released CS:GO model, with random weights."""
     shapes = json.loads(RELEASED_SHAPES.read_text())
-    model, _ = from_agent({name: torch.empty(shape).uniform_(-0.02, 0.02) for name, shape in shapes.items()}, folder)
-    save_model(model, folder)
+    weights = {name: torch.empty(shape).uniform_(-0.02, 0.02) for name, shape in shapes.items()}
+    return from_agent(weights, RELEASED_SHAPES)[0]
+
+
+def write_base(folder: Path) -> None:
+    save_model(released_shapes(), folder)
 
 
 class Meter(StepCallback):

@@ -1,5 +1,6 @@
 """The rows for Diffusion Forcing and for LoopNav, on Doom recorded in their formats. They run the shipped recipes."""
 
+import re
 from pathlib import Path
 
 from work import run_folder
@@ -8,7 +9,9 @@ import stabletrain
 from stabletrain.config.commands import RecordCommand
 from stabletrain.config.resolve import resolve_recipe
 from stabletrain.data.dataset import find_data, open_dataset
+from stabletrain.data.recording import loopnav_recorder
 from stabletrain.data.recording.command import record
+from stabletrain.data.recording.doom import Doom
 from stabletrain.evaluation.evaluator import Evaluator
 from stabletrain.evaluation.measures.per_loop import load_distances
 from stabletrain.evaluation.paired import difference
@@ -27,7 +30,8 @@ FORCING = {
     "IRP": ["methods.inverse_prediction=true"],
     "LCL": ["methods.long_context.length=4"],
 }
-LOOPNAV = {"Control": "methods.memory=false", "Memory": "methods.memory=true"}
+LOOPNAV = {"Control": ["methods.memory=false"], "Memory": []}
+LONG_WALKS = 16  # test clips of ABA at range 15, and as many of ABCA
 
 
 def _train(recipe: str, folder: Path, last_file: str, *words: str):
@@ -68,11 +72,20 @@ def forcing_table(out: Path) -> list[list[str]]:
     return rows
 
 
+def record_loops(folder: Path) -> None:
+    """The recipe's data, which has 2 test clips in each group, and more of the long walks."""
+    record(settings := RecordCommand(format="loopnav", out=str(folder), episodes=160))
+    with Doom(settings.map, settings.frame_size, labelled=True) as doom:
+        for number in range(settings.episodes * LONG_WALKS // 2):
+            _, span, location, _ = loopnav_recorder.clip_of(settings, number)
+            if span == "15" and location in (19, 20):
+                loopnav_recorder.write_episode(doom, settings, number, folder)
+
+
 def run_loopnav(out: Path, words: tuple[str, ...]) -> None:
-    data = out / "data/doom-loops"
-    record(RecordCommand(format="loopnav", out=str(data), episodes=160))
+    record_loops(data := out / "data/doom-loops")
     for name, own in LOOPNAV.items():
-        _train("doom/loopnav", run_folder(out, f"LoopNav {name}"), loopnav.SCORES, *words, f"data.path={data}", own)
+        _train("doom/loopnav", run_folder(out, f"LoopNav {name}"), loopnav.SCORES, *words, f"data.path={data}", *own)
 
 
 def loopnav_table(out: Path) -> list[list[str]]:
@@ -83,10 +96,9 @@ def loopnav_table(out: Path) -> list[list[str]]:
         cells = [loopnav.spread_text(records[name]["groups"][group][metric]) for metric, name in columns]
         rows.append([group, str(groups[group]["sgcs"]["n"]), *cells])
     pairs = list(zip(records["Memory"]["clips"], records["Control"]["clips"], strict=True))
-    for title, turning in (("TURN, memory less control", True), ("ABA and ABCA, memory less control", False)):
-        own = [pair for pair in pairs if pair[0]["group"].startswith("TURN") == turning]
+    for title, pattern in (("TURN", "TURN.*"), ("Walks at range 5", ".* 5"), ("Walks at range 15", ".* 15")):
+        own = [pair for pair in pairs if re.fullmatch(pattern, pair[0]["group"])]
         gaps = {metric: estimate([a[metric] - b[metric] for a, b in own], range(len(own))) for metric, _ in columns}
-        rows.append(
-            [title, str(len(own)), *(score_text(gaps[m], True) if name == "Memory" else "" for m, name in columns)]
-        )
+        cells = [score_text(gaps[metric], True) if name == "Memory" else "" for metric, name in columns]
+        rows.append([f"{title}, memory less control", str(len(own)), *cells])
     return rows

@@ -1,73 +1,103 @@
-"""Training and scoring one run of the plan. Whatever is finished is left as it is."""
+"""Training and scoring one run. Whatever is finished is left as it is."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
-from plan import COURSES, Run, table_recipe
 
 import stabletrain
-from stabletrain.config.methods import MethodSettings
-from stabletrain.config.resolve import merge, nest, parse_overrides, validate, with_protocol
-from stabletrain.config.schema import Config
+from stabletrain.config.resolve import resolve_recipe
 from stabletrain.data.dataset import find_data, open_dataset
-from stabletrain.evaluation.evaluator import Evaluator
+from stabletrain.evaluation.evaluator import BaseEvaluator, Evaluator
 from stabletrain.evaluation.measures.per_loop import load_distances
-from stabletrain.evaluation.result import SCORES
-from stabletrain.geometry.fitting import fit_camera
-from stabletrain.methods import set_methods
+from stabletrain.evaluation.protocols.replay.evaluator import ReplayEvaluator
+from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.models.base import WorldModel
 from stabletrain.report.text import score_line
 from stabletrain.training.run import train
 from stabletrain.utils.run_folders import REPORT
 
-WITH_REFERENCES = {("Base", "turn"), *(("Target control", name) for name in ("off-path", "strafe", "forward-back"))}
+Words = tuple[str, ...]
+Job = Callable[[Path, Words], None]
+Change = Callable[[WorldModel], None]
+
+
+@dataclass(frozen=True)
+class Course:
+    """What a model is scored on: the data and `eval` section of a recipe, under these settings."""
+
+    name: str
+    recipe: str
+    words: Words
+
+
+@dataclass(frozen=True)
+class Scoring:
+    course: Course
+    change: Change | None = None
+    """What is done to the trained model first."""
+    references: bool = False
+
+
+@dataclass
+class Run:
+    """Called, it does all of its work."""
+
+    name: str
+    stages: Sequence[Words]
+    """Each is a recipe and its settings, and starts from the one before. With none, it is the bundled model."""
+    scorings: Sequence[Scoring]
+
+    def __call__(self, out: Path, words: Words) -> None:
+        earlier: list[str] = []
+        for left, (recipe, *own) in reversed(list(enumerate(reversed(self.stages)))):
+            folder = run_folder(out, self.name + f", {left} to go" * bool(left))
+            if not (folder / REPORT).exists():
+                unscored = [f"out={folder}", "eval.every=0", "wandb.mode=disabled"]
+                train(resolve_recipe(recipe, [*own, *earlier, *words, *unscored]))
+            earlier = [f"model.checkpoint={folder}"]
+        for scoring in self.scorings:
+            if not ((target := score_folder(out, self.name, scoring.course, scoring.change)) / SCORES).exists():
+                base = resolve_recipe(scoring.course.recipe, []).model.checkpoint
+                model = load(run_folder(out, self.name) if self.stages else base, scoring.change)
+                result = evaluator(scoring.course, words, scoring.references).score(model)
+                result.save(target)
+                print(f"{self.name}, {target.name}: {score_line(result)}", flush=True)
 
 
 def run_folder(out: Path, name: str) -> Path:
     return out / "runs" / re.sub(r"\W+", "-", name.lower())
 
 
-def score_folder(out: Path, name: str, course: str, refined: bool) -> Path:
-    return out / "scores" / run_folder(out, name).name / (course + "-refined" * refined)
+def score_folder(out: Path, name: str, course: Course, change: Change | None = None) -> Path:
+    return out / "scores" / run_folder(out, name).name / (course.name + (f"-{change.__name__}" if change else ""))
 
 
-def load(out: Path, name: str, refined: bool = False) -> WorldModel:
-    model = stabletrain.load("doom-small" if name == "Base" else run_folder(out, name))
-    set_methods(model, MethodSettings(**model.config["methods"] | {"refinement": refined}))
-    return model.to(memory_format=torch.channels_last)
+def read(out: Path, name: str, course: Course, change: Change | None = None) -> Result:
+    return Result.read(score_folder(out, name, course, change))
+
+
+def load(reference: Path | str, change: Change | None = None) -> WorldModel:
+    model = stabletrain.load(reference)
+    if change:
+        change(model)
+    return model.to("cuda" if torch.cuda.is_available() else "cpu", memory_format=torch.channels_last)
 
 
 @cache
-def evaluator(course: str, words: tuple[str, ...], references: bool) -> Evaluator:
-    settings = merge(merge(table_recipe()[0], with_protocol(nest(COURSES[course]))), parse_overrides(words))
-    config, base = validate(Config, settings), stabletrain.load("doom-small")
+def evaluator(course: Course, words: Words, references: bool) -> BaseEvaluator:
+    config = resolve_recipe(course.recipe, [*course.words, *words])
+    base = stabletrain.load(config.model.checkpoint)
     dataset = open_dataset(find_data(config.data, base.frame_size), config.data, base.frame_size, base.action_space)
-    return Evaluator(base, dataset, "test", config.eval, load_distances(config.eval), references)
+    kind = ReplayEvaluator if config.eval.replay else Evaluator
+    return kind(base, dataset, "test", config.eval, load_distances(config.eval), references)
 
 
-def train_and_score(run: Run, out: Path, words: tuple[str, ...]) -> None:
-    folder = run_folder(out, run.name)
-    if run.settings and not (folder / REPORT).exists():
-        unscored = {"out": str(folder), "eval": {"every": 0}, "wandb": {"mode": "disabled"}}
-        train(validate(Config, merge(merge(run.settings, parse_overrides(words)), unscored)))
-    for course, refined in run.scorings:
-        if not ((target := score_folder(out, run.name, course, refined)) / SCORES).exists():
-            model = load(out, run.name, refined).to("cuda" if torch.cuda.is_available() else "cpu")
-            references = (run.name, course) in WITH_REFERENCES
-            scorer = evaluator(course, words, references)
-            if course == "few-drift":
-                camera, data = model.extensions["memory"].camera, scorer.dataset
-                print(fit_camera(camera, data.store, data.splits.train, model.action_space, False, None))
-            result = scorer.score(model)
-            result.save(target)
-            print(f"{run.name}, {target.name}: {score_line(result)}", flush=True)
-
-
-def finish(name: str, job: Callable[[Path, tuple[str, ...]], None], out: Path, words: tuple[str, ...]) -> None:
+def finish(name: str, job: Job, out: Path, words: Words) -> None:
     """Unless another process is at it."""
     (out / "locks").mkdir(parents=True, exist_ok=True)
     try:
