@@ -32,6 +32,6 @@ nav:
   - Scoring: [scores.md, replay.md, reports.md, loopnav.md, other-models.md, play.md]
   - Fine-tuning: [memory.md, scene-memory.md, methods.md, training.md, partial.md, running.md, sweeps.md, sharding.md, sharing.md]
   - Models and data: [diamond.md, diffusion-forcing.md, oasis.md, nwm.md, wan.md, own-data.md, doom.md, arena.md]
-  - Measurements: [results.md, speed.md]
+  - Measurements: [results.md, results-bare.md, speed.md]
   - Building on it: [python.md, plugins.md, backbone.md, architecture.md]
   - Reference: [settings.md, api.md]

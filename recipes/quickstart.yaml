@@ -14,7 +14,7 @@ train:
   lr: 1.5e-3
   warmup_steps: 10
   ema: 0.9
-  sharpness: {edges: [[0, 4], [120, 4], [200, 1]], texture: [[0, 4], [120, 4], [200, 20]]}  # see arena/memory-upsampler
+  sharpness: {edges: [[0, 4], [120, 4], [200, 1]], texture: [[0, 4], [120, 4], [200, 32]]}  # see arena/memory-upsampler
   save_every: 80
 eval:
   every: 320

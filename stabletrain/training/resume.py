@@ -40,6 +40,7 @@ def _refusal(out: Path, changes: list[str]) -> UserError:
         f"out: {out} holds a run with other settings, and resuming would mix the two:",
         *(f"  {change}" for change in changes),
         "Nothing was overwritten. Undo the change to resume, or choose a new folder with out=FOLDER.",
+        f"If the recipe itself has changed, go on with: stabletrain train {out / CONFIG}",
     )
 
 

@@ -19,7 +19,7 @@ def play(
 
     models, overrides = models_and_settings(words)
     if len(models) not in (1, 2):
-        raise UserError("Name one model or two, as in: stabletrain play doom-small runs/quickstart")
+        raise UserError("Name one model or two, as in: stabletrain play doom-arena runs/quickstart")
     from stabletrain.play import server
 
     server.play(models, overrides, port)
