@@ -12,9 +12,9 @@ from filelock import FileLock, Timeout
 import stabletrain
 from stabletrain.config.resolve import resolve_recipe
 from stabletrain.data.dataset import find_data, open_dataset
-from stabletrain.evaluation.evaluator import BaseEvaluator, Evaluator
+from stabletrain.evaluation.evaluator import BaseEvaluator
+from stabletrain.evaluation.kinds import build_evaluator
 from stabletrain.evaluation.measures.per_loop import load_distances
-from stabletrain.evaluation.protocols.replay.evaluator import ReplayEvaluator
 from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.models.base import WorldModel
 from stabletrain.report.text import score_line
@@ -54,8 +54,8 @@ class Run:
 
     def __call__(self, out: Path, words: Words) -> None:
         earlier: list[str] = []
-        for left, (recipe, *own) in reversed(list(enumerate(reversed(self.stages)))):
-            folder = run_folder(out, self.name + f", {left} to go" * bool(left))
+        for number, (recipe, *own) in enumerate(self.stages, 1):
+            folder = run_folder(out, self.name if number == len(self.stages) else f"{self.name}, stage {number}")
             if not (folder / REPORT).exists():
                 unscored = [f"out={folder}", "eval.every=0", "wandb.mode=disabled"]
                 train(resolve_recipe(recipe, [*own, *earlier, *words, *unscored]))
@@ -93,8 +93,7 @@ def evaluator(course: Course, words: Words, references: bool) -> BaseEvaluator:
     config = resolve_recipe(course.recipe, [*course.words, *words])
     base = stabletrain.load(config.model.checkpoint)
     dataset = open_dataset(find_data(config.data, base.frame_size), config.data, base.frame_size, base.action_space)
-    kind = ReplayEvaluator if config.eval.replay else Evaluator
-    return kind(base, dataset, "test", config.eval, load_distances(config.eval), references)
+    return build_evaluator(base, dataset, "test", config.eval, load_distances(config.eval), references)
 
 
 def finish(name: str, job: Job, out: Path, words: Words) -> None:

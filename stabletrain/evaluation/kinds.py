@@ -17,6 +17,11 @@ def check_protocol(space: ActionSpace, settings: EvalSettings) -> None:
 
 
 def build_evaluator(
-    model: Model, dataset: Dataset, split: str, settings: EvalSettings, distances: dict[str, Distance]
+    model: Model,
+    dataset: Dataset,
+    split: str,
+    settings: EvalSettings,
+    distances: dict[str, Distance],
+    references: bool | None = None,
 ) -> BaseEvaluator:
-    return (ReplayEvaluator if settings.replay else Evaluator)(model, dataset, split, settings, distances)
+    return (ReplayEvaluator if settings.replay else Evaluator)(model, dataset, split, settings, distances, references)
