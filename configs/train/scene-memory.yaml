@@ -13,4 +13,4 @@ train:
   targets: 1
   contexts: pool
   pool: {streams: 4, max_length: 12, sampled: 1, whole_sampler: true}
-  sharpness: {texture: 10}  # with less, the gates stay half shut, since a blend has the lower squared error
+  sharpness: {texture: 10}
