@@ -1,13 +1,10 @@
 """What the two networks share."""
 
-import math
-
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-MAX_ATTENTION_BATCH = 65_535  # CUDA's fused kernels lay the batch along a grid axis, which holds no more
+from stabletrain.models.attention import attention
 
 
 def conv(inputs: int, outputs: int, side: int = 3, stride: int = 1, bias: bool = True) -> nn.Conv2d:
@@ -29,12 +26,9 @@ def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
 
 def mix(q: Tensor, k: Tensor, v: Tensor, linear: bool, causal: bool = False) -> Tensor:
     """Attention on (B, heads, positions, d), with its heads joined."""
-    if linear:
-        mixed = q.softmax(dim=-1) @ (k.softmax(dim=-2).mT @ v * q.shape[-1] ** -0.5)
-    else:  # along time, B counts every pixel of every clip
-        parts = zip(*(x.chunk(math.ceil(len(x) / MAX_ATTENTION_BATCH)) for x in (q, k, v)), strict=True)
-        results = [F.scaled_dot_product_attention(q, k, v, is_causal=causal) for q, k, v in parts]
-        mixed = torch.cat(results) if len(results) > 1 else results[0]
+    if not linear:
+        return attention(q, k, v, causal)
+    mixed = q.softmax(dim=-1) @ (k.softmax(dim=-2).mT @ v * q.shape[-1] ** -0.5)
     return rearrange(mixed, "b h n d -> b n (h d)")
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-MOST_SEQUENCES = 65_535  # that one of CUDA's attention kernels takes
+from stabletrain.models.attention import attention
 
 
 def spatial_frequencies(count: int, highest: float) -> Tensor:
@@ -44,9 +44,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     if q.is_cpu and q.itemsize == 2:  # on short sequences, the CPU's half-precision kernel is 3 times slower
         with torch.autocast("cpu", enabled=False):
             return attend(q.float(), k.float(), v.float(), causal).to(q.dtype)
-    parts = zip(*(x.split(MOST_SEQUENCES) for x in (q, k, v)), strict=True)
-    results = [F.scaled_dot_product_attention(q, k, v, is_causal=causal) for q, k, v in parts]
-    return torch.cat([result.transpose(1, 2) for result in results]).flatten(2)
+    return attention(q, k, v, causal)
 
 
 def mlp(width: int, approximate: str) -> nn.Module:
