@@ -17,6 +17,7 @@ from stabletrain.loading import save_model
 from stabletrain.methods.base import LongStreams
 from stabletrain.methods.drift import FeatureCritic
 from stabletrain.methods.following import following_loss
+from stabletrain.methods.judges import sketch
 from stabletrain.models.batches import Windows
 from stabletrain.training.samples import StreamSamples
 from stabletrain.utils.pixels import to_float
@@ -49,6 +50,45 @@ def test_the_critic_learns_to_tell_flat_frames_and_then_asks_for_texture():
         optimizer.step()
         losses.append(critic.heads(critic._features(0.1 * real[:, 0], torch.full((2, 3), 0.5)), real=True).mean())
     assert losses[-1] > 2 * losses[0] and contrast.grad < 0
+
+
+def views(*places):
+    return torch.stack([room.view([x, 0, 0, 200 * x, 0])[0] for x in places])[:, None]
+
+
+def test_likeness_is_least_for_the_recorded_frame_and_off_by_default():
+    targets, noise = views(0, 0, 0), Noise([(0,), (1,), (2,)])
+    estimates = torch.cat([views(0), 0.8 * views(0) + 0.2 * views(0.5), views(0.5)])
+    assert FeatureCritic(DriftSettings(), 0).anchored(estimates, targets, noise, 0) == 0
+    light, heavy = (
+        FeatureCritic(DriftSettings(likeness=weight), 0).anchored(estimates, targets, Noise([(0,)] * 3), 0)
+        for weight in (1, 2)
+    )
+    same, near, far = (heavy - light).tolist()
+    assert same == pytest.approx(0, abs=1e-5) and 0.01 < near < far / 2
+
+
+def test_the_sketch_shows_which_way_ripples_run_where_the_small_picture_hides_them():
+    stripes = 0.1 * (-1.0) ** torch.arange(56)
+    across, down = stripes.expand(32, 56), stripes[:32, None].expand(32, 56)
+    seen = sketch(torch.stack([across, down, 10 * across * down])[:, None].expand(-1, 3, -1, -1))[..., 1:-1, 1:-1]
+    assert (seen[:, :3] - 2).abs().max() < 1e-4
+    expected = torch.tensor(1 + 0.1**2 / 0.025**2).log() * torch.tensor([[1, 0, 0], [0, 1, 0], [1, 1, 1]])
+    assert torch.allclose(seen[:, 6:].mean(dim=(2, 3)), expected, atol=1e-4)
+
+
+def test_the_second_critic_learns_to_see_grain_and_then_asks_for_less():
+    critic = FeatureCritic(DriftSettings(shapes=1), 0)
+    optimizer, real = torch.optim.Adam(critic.shapes.parameters(), 1e-3), views(0, 0.5)
+    grain = torch.randn(real.shape, generator=torch.Generator().manual_seed(0))
+    amount, slopes = torch.tensor(0.1, requires_grad=True), []
+    for step in range(15):
+        optimizer.zero_grad()
+        amount.grad = None
+        critic(real + amount * grain, real, Noise([(0,), (1,)]), step).sum().backward()
+        optimizer.step()
+        slopes.append(amount.grad)
+    assert slopes[-1] > 10 * slopes[0].abs()
 
 
 def test_only_a_frame_that_moves_as_the_recording_does_escapes_the_following_loss():
@@ -126,6 +166,7 @@ def test_it_trains_diffusion_forcing(cli, recipe, backbone):
 
 def test_it_resumes_exactly_runs_on_two_ranks_and_leaves_the_critic_out_of_the_model(cli, recipe, world):
     words = ["train", recipe, *DRIFT, "model.sampler.steps=2", "train.pool.whole_sampler=true", "train.ema=0.9"]
+    words += ["methods.drift.likeness=0.2", "methods.drift.shapes=2"]
     words += ["train.max_device_batch=1"]  # so that some batches have no row adrift, and some no other
     cli(*words, "out=straight")
     cli(*words, "out=resumed", "train.steps=3")
@@ -135,7 +176,7 @@ def test_it_resumes_exactly_runs_on_two_ranks_and_leaves_the_critic_out_of_the_m
     losses = [[row["loss"] for row in rows(run, "train")] for run in ("straight", "two")]
     assert losses[0] == pytest.approx(losses[1], rel=0.01)
     saved = [torch.load(f"{run}/checkpoints/step-0000006.ckpt")["critics"] for run in ("straight", "resumed")]
-    assert same_weights(*saved) and all(".heads." in name for name in saved[0])
+    assert same_weights(*saved) and {name.split(".")[1] for name in saved[0]} == {"heads", "shapes"}
 
 
 def test_what_it_lacks_is_named(cli, recipe):

@@ -51,6 +51,10 @@ class Critic(nn.Module, ABC):
         """A further loss for each of those rows, (B,). `previous` and `real_previous` are the frames a step earlier."""
         return 0.0
 
+    def anchored(self, estimates: Tensor, targets: Tensor, noise: Noise, step: int) -> Tensor | float:
+        """A loss for each of the other rows, (B,), whose `targets` are what their estimates should be."""
+        return 0.0
+
 
 class Method(Extension):
     """Building one attaches it to `model`. It keeps no reference, so that the model can own it."""

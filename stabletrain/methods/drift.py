@@ -24,15 +24,14 @@ from stabletrain.data.windows import Clips
 from stabletrain.geometry.overlay import overlay_of
 from stabletrain.methods.base import Critic, LongStreams, Method, register_method
 from stabletrain.methods.following import following_loss
+from stabletrain.methods.judges import Heads, Shapes, sketch
 from stabletrain.metrics.dino import DEVIATION, MEAN
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.randomness import Noise
 
-STAGES = (64, 128, 256)  # the channels of the ResNet's first three stages
-WIDTH = 64  # of the critic's heads
-LAYOUT = (12, 4, 7)  # the channels, rows and columns in which the critic sees a whole frame
 SMALLEST_SIDE = 60  # smaller frames are enlarged, so that the third stage still has a few rows
 JUDGING = 0.02  # the critic's own loss is scaled down, so that it does not use up the clipped gradient's norm
+ANCHORED = 0.5  # the share of the verdict's weight for frames that the recording holds too
 JITTER = 0.06  # of a frame's side
 
 
@@ -78,36 +77,17 @@ def _jittered(frames: Tensor, draws: Tensor) -> Tensor:
     return F.grid_sample(frames, grid, padding_mode="reflection", align_corners=False)
 
 
-def _with_places(stage: Tensor) -> Tensor:
-    """Two more channels, with each patch's row and column: a floor belongs at the bottom."""
-    rows, columns = (torch.linspace(-1, 1, side).to(stage) for side in stage.shape[2:])
-    places = torch.stack(torch.meshgrid(rows, columns, indexing="ij"))
-    return torch.cat([stage, places.expand(len(stage), -1, -1, -1)], dim=1)
+def _contest(judge: nn.Module, drawn: list[Tensor], true: list[Tensor], weight: float) -> Tensor:
+    """Both sides learn from one backward pass, since each term reaches only its own side's weights."""
+    judging = judge(true, True) + judge([part.detach() for part in drawn], False)
+    frozen = {name: tensor.detach() for name, tensor in judge.named_parameters()}
+    return weight * functional_call(judge, frozen, (drawn, True)) + JUDGING * judging
 
 
-class Heads(nn.Module):
-    """A verdict on each patch of each stage, one on the frame's layout, and one on its means. Positive is real."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.patches = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(channels + 2, WIDTH, 3, padding=1), nn.LeakyReLU(0.2), nn.Conv2d(WIDTH, 1, 1))
-            for channels in STAGES
-        )
-        self.squeeze = nn.Conv2d(STAGES[-1] + 3, LAYOUT[0], 1)
-        self.layout, self.means = (
-            nn.Sequential(nn.Linear(inputs, WIDTH), nn.LeakyReLU(0.2), nn.Linear(WIDTH, 1))
-            for inputs in (math.prod(LAYOUT), sum(STAGES))
-        )
-
-    def forward(self, features: list[Tensor], real: bool) -> Tensor:
-        """The logistic loss (B,) of calling these frames `real`, or not. `features` are the pixels, then the stages."""
-        pixels, *stages = features
-        coarse = torch.cat([F.interpolate(x, LAYOUT[1:], mode="area") for x in (pixels, stages[-1])], dim=1)
-        verdicts = [head(_with_places(stage)) for head, stage in zip(self.patches, stages, strict=True)]
-        verdicts.append(self.layout(self.squeeze(coarse).flatten(1)))
-        verdicts.append(self.means(torch.cat([stage.mean(dim=(2, 3)) for stage in stages], dim=1)))
-        return torch.stack([F.softplus(-v if real else v).flatten(1).mean(dim=1) for v in verdicts]).sum(dim=0)
+def _distance(drawn: Tensor, true: Tensor) -> Tensor:
+    """Between the directions of two stages' features, as a mean over their patches, (B,)."""
+    gap = F.normalize(drawn, dim=1, eps=1e-3) - F.normalize(true, dim=1, eps=1e-3)
+    return gap.square().sum(dim=1).mean(dim=(1, 2))
 
 
 class FeatureCritic(Critic):
@@ -119,6 +99,7 @@ class FeatureCritic(Critic):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             self.heads = Heads()
+            self.shapes = Shapes() if settings.shapes else None
 
     def _features(self, frames: Tensor, draws: Tensor) -> list[Tensor]:
         mean, deviation = (frames.new_tensor(values)[:, None, None] for values in (MEAN, DEVIATION))
@@ -128,16 +109,24 @@ class FeatureCritic(Critic):
             features.append(stage(features[-1]))
         return features
 
-    def forward(self, estimates: Tensor, real: Tensor, noise: Noise, step: int) -> Tensor:
-        """Both sides learn from one backward pass, since each term reaches only its own side's weights."""
+    def _judged(self, estimates: Tensor, real: Tensor, noise: Noise, weight: float, likeness: float = 0) -> Tensor:
         rows, count = estimates.shape[:2]
-        draws = noise.uniform(count, 3).flatten(0, 1)
-        drawn, true = (self._features(frames.flatten(0, 1), draws) for frames in (estimates, real))
-        judging = self.heads(true, True) + self.heads([stage.detach() for stage in drawn], False)
-        frozen = {name: weight.detach() for name, weight in self.heads.named_parameters()}
-        fooling = functional_call(self.heads, frozen, (drawn, True))
-        weight = value_at(self.settings.weight, step)
-        return (weight * fooling + JUDGING * judging).view(rows, count).mean(dim=1)
+        draws, pair = noise.uniform(count, 3).flatten(0, 1), (estimates.flatten(0, 1), real.flatten(0, 1))
+        drawn, true = (self._features(frames, draws) for frames in pair)
+        loss = _contest(self.heads, drawn, true, weight)
+        if self.shapes:
+            loss = loss + _contest(self.shapes, [sketch(pair[0])], [sketch(pair[1])], weight * self.settings.shapes)
+        if likeness:
+            loss = loss + likeness * sum(map(_distance, drawn[1:], true[1:]))
+        return loss.view(rows, count).mean(dim=1)
+
+    def forward(self, estimates: Tensor, real: Tensor, noise: Noise, step: int) -> Tensor:
+        return self._judged(estimates, real, noise, value_at(self.settings.weight, step))
+
+    def anchored(self, estimates: Tensor, targets: Tensor, noise: Noise, step: int) -> Tensor | float:
+        if not (likeness := value_at(self.settings.likeness, step)):
+            return 0.0
+        return self._judged(estimates, targets, noise, ANCHORED * value_at(self.settings.weight, step), likeness)
 
     def penalty(self, estimates: Tensor, previous: Tensor, real: Tensor, real_previous: Tensor, step: int) -> Tensor:
         drawn, seen, true, true_before = (x.flatten(0, 1).float() for x in (estimates, previous, real, real_previous))

@@ -240,9 +240,14 @@ class FineTuner(LightningModule):
             return self._anchored_loss(windows, prediction, true, slice(None))
         # Each row counts once, however the batch is split. Every weight takes part in every step, as DDP requires.
         loss = 0 * sum(weight.sum() for weight in self._critic_weights(True).values()) + 0 * prediction.errors.sum()
-        if not adrift.all():
-            loss = loss + (~adrift).sum() * self._anchored_loss(windows, prediction, true, ~adrift)
         critic: Any
+        if (held := ~adrift).any():
+            loss = loss + held.sum() * self._anchored_loss(windows, prediction, true, held)
+            for critic in self.critics.values():
+                pair = prediction.estimates[held], true[held, self.model.context_length :]
+                loss = (
+                    loss + torch.as_tensor(critic.anchored(*pair, self._noise(index[held], "critic"), self.step)).sum()
+                )
         for critic in self.critics.values() if adrift.any() else ():
             estimates, previous, real, real_previous = self._frame_pairs(windows, prediction, true, adrift)
             verdict = critic(estimates, real, self._noise(index[adrift], "critic"), self.step)
