@@ -55,6 +55,8 @@ class Loaded:
     """If the file holds only a part of the model, how it was made whole."""
     start: Start | None = None
     """If it was opened for training only a part, what its tensors were in the checkpoint."""
+    source: Path | None = None
+    """The model's folder or the step file, if it is one of ours."""
 
 
 def model_config(model: WorldModel) -> dict[str, Any]:
@@ -162,9 +164,14 @@ def build_partial(config: dict[str, Any], own: Mapping[str, Tensor], origin: Pat
 
 
 def save_model(
-    model: WorldModel, folder: Path, notes: Mapping[str, str] | None = None, *, partial: Partial | None = None
+    model: WorldModel,
+    folder: Path,
+    notes: Mapping[str, str] | None = None,
+    *,
+    partial: Partial | None = None,
+    beside: Mapping[str, Mapping[str, Tensor]] | None = None,
 ) -> None:
-    """Write a diffusers folder, with `notes` as further text files, in place of any that is there.
+    """Write a diffusers folder, in place of any that is there. `notes` and `beside` are files of text and tensors.
 
     With `partial`, it holds only the tensors that the base lacks, and only stabletrain can read it.
     """
@@ -176,6 +183,8 @@ def save_model(
             model.save_pretrained(new, max_shard_size="1000GB")
             if model.other_parts:
                 _write_safetensors(model.other_parts, new / OTHER_PARTS)
+        for name, tensors in (beside or {}).items():
+            _write_safetensors(tensors, new / name)
         for name, text in (notes or {}).items():
             (new / name).write_text(text, encoding="utf-8")
 
@@ -229,10 +238,10 @@ def _read(reference: str, setting: str, with_moments: bool, complete: Callable[.
         config, others = content["model"], content["other_parts"]
     if partial_weights.is_partial(config):
         loaded = complete(config, tensors, path)
-        return replace(loaded, origin=f"{origin} {loaded.origin}")
+        return replace(loaded, origin=f"{origin} {loaded.origin}", source=path)
     model = build_model(config, tensors, path)
     model.other_parts = others
-    return Loaded(model, origin)
+    return Loaded(model, origin, source=path)
 
 
 def read_checkpoint(reference: str, with_moments: bool = False, base: str | None = None) -> Loaded:

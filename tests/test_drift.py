@@ -1,11 +1,13 @@
 """The drift method, on every backbone."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 import room
 import torch
-from safetensors.torch import load_file
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file, save_file
 from support import CSGO, finish, launch, make_store, rows, same_weights, tiny_model, weights, write_teco
 from tiny import BACKBONES, tiny
 
@@ -27,7 +29,6 @@ DRIFT = ["methods.drift.anchored=1", "train.contexts=pool", "train.pool.streams=
 
 
 def test_the_critic_sees_through_the_real_resnet():
-    from huggingface_hub import hf_hub_download
     from torchvision.models import resnet18
 
     net, x = resnet18().eval(), torch.randn(2, 3, 32, 48)
@@ -179,5 +180,31 @@ def test_it_resumes_exactly_runs_on_two_ranks_and_leaves_the_critic_out_of_the_m
     assert same_weights(*saved) and {name.split(".")[1] for name in saved[0]} == {"heads", "shapes"}
 
 
+def test_a_fine_tune_can_go_on_from_the_checkpoints_critic(cli, recipe):
+    def critics(run, step):
+        return torch.load(f"{run}/checkpoints/step-{step:07d}.ckpt")["critics"]
+
+    words = ["train", recipe, *DRIFT, "train.steps=2"]
+    cli(*words, "out=first")
+    learned, words = critics("first", 2), [*words, "train.continue_critics=true"]
+    assert not same_weights(learned, critics("first", 0))
+    cli(*words, "model.checkpoint=first/checkpoints/step-0000002.ckpt", "out=from-step")
+    assert same_weights(learned, critics("from-step", 0))
+    told = cli(*words, "model.checkpoint=first", "methods.drift.shapes=1", "out=more")
+    assert same_weights(learned, {name: own for name, own in critics("more", 0).items() if ".heads." in name})
+    assert "These parts start afresh: drift.shapes." in told.out + told.err
+
+    other = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    save_file(other | {"conv1.weight": -other["conv1.weight"]}, "other.safetensors")
+    refused = cli(*words, "model.checkpoint=first", "methods.drift.features=other.safetensors", "out=no", status=2)
+    assert "another frozen network" in refused.err and not Path("no").exists()
+    shutil.rmtree("first")  # a run needs it only to begin
+    cli(*words, "model.checkpoint=first", "methods.drift.shapes=1", "out=more", "train.steps=3")
+
+
 def test_what_it_lacks_is_named(cli, recipe):
+    assert (
+        "has no critic for methods.drift" in cli("train", recipe, *DRIFT, "train.continue_critics=true", status=2).err
+    )
+    assert "Turn on methods.drift" in cli("train", recipe, "eval.every=0", "train.continue_critics=true", status=2).err
     assert "as a ResNet-18" in cli("train", recipe, *DRIFT, "methods.drift.features=no.safetensors", status=2).err

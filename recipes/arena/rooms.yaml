@@ -7,7 +7,7 @@ seed: 2
 methods:
   drift: {share: 0.625, length: 96, weight: [[0, 0], [150, 0.016]], following: 1, likeness: 0.2, shapes: 2}
 train:
-  steps: 10000
+  steps: 6000
   batch_size: 16
   decay_share: 0
   ema: 0.998

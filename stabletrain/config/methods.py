@@ -92,9 +92,9 @@ class DriftSettings(Section):
     """Weight of the critic's verdict. May be a schedule."""
     following: Scheduled = 0.5
     """Weight of the loss that makes those later frames move as the recorded ones do. May be a schedule."""
-    likeness: Scheduled = 0
+    likeness: Scheduled = 0.0
     """Weight of the distance in the critic's features from the recorded frame. Above 0, every frame is judged."""
-    shapes: Annotated[float, Field(ge=0, le=100)] = 0
+    shapes: Annotated[float, Field(ge=0, le=100)] = 0.0
     """Weight of a second critic, which sees the pixels, as a multiple of `weight`."""
     features: Text = "timm/resnet18.a1_in1k"
     """The frozen ResNet-18 that the critic looks through: a hub name, or a local `.safetensors` file."""

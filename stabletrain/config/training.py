@@ -75,6 +75,8 @@ class TrainSettings(Section):
     """`muon` updates the U-Net's kernels with Muon and the rest with AdamW. `soap` suits small models."""
     continue_moments: bool = False
     """Start from the AdamW moments in the checkpoint's `state.pt`."""
+    continue_critics: bool = False
+    """Start from the critic that was trained with the checkpoint, in place of a new one."""
     lr: Positive = 1e-4
     """Learning rate."""
     beta2: Annotated[float, Field(gt=0, lt=1)] = 0.999

@@ -22,6 +22,7 @@ from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.enlarging import full_frames_wanted
 from stabletrain.models.extension import Past
 from stabletrain.models.partial_weights import Partial, copy_sharing, unadapted_name
+from stabletrain.training.critics import files_of, frozen_sha256, weights_of
 from stabletrain.training.datamodule import TrainingData
 from stabletrain.training.launch import current_ranks
 from stabletrain.training.losses import edge_loss, texture_loss
@@ -34,7 +35,6 @@ from stabletrain.utils.errors import RunError, UserError
 from stabletrain.utils.files import require_free
 from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import Noise, generator
-from stabletrain.utils.torch_files import tensors_sha256
 
 
 class FineTuner(LightningModule):
@@ -114,7 +114,7 @@ class FineTuner(LightningModule):
     def save_model(self, folder: str | os.PathLike[str]) -> None:
         """Write `world_model` to a new `folder`, for `stabletrain.load` and every command. Call it on one rank."""
         require_free(Path(folder), "folder")
-        save_model(self.world_model, Path(folder), partial=self.partial)
+        save_model(self.world_model, Path(folder), partial=self.partial, beside=files_of(self.critics))
 
     @property
     def _unrolls(self) -> bool:
@@ -147,11 +147,8 @@ class FineTuner(LightningModule):
                 "Give both the same: float32 (32-true), bf16-mixed or fp16-mixed (16-mixed)."
             )
 
-    def _critic_weights(self, trained: bool) -> dict[str, nn.Parameter]:
-        return {name: weight for name, weight in self.critics.named_parameters() if weight.requires_grad == trained}
-
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = build_optimizer(self.model, self.settings, self.moments, [*self._critic_weights(True).values()])
+        optimizer = build_optimizer(self.model, self.settings, self.moments, [*weights_of(self.critics, True).values()])
         if self._restored:
             optimizer.load_state_dict(self._restored.pop("optimizer"))
             match_layouts(optimizer)
@@ -239,7 +236,7 @@ class FineTuner(LightningModule):
         if (adrift := windows.adrift) is None:
             return self._anchored_loss(windows, prediction, true, slice(None))
         # Each row counts once, however the batch is split. Every weight takes part in every step, as DDP requires.
-        loss = 0 * sum(weight.sum() for weight in self._critic_weights(True).values()) + 0 * prediction.errors.sum()
+        loss = 0 * sum(weight.sum() for weight in weights_of(self.critics, True).values()) + 0 * prediction.errors.sum()
         critic: Any
         if (held := ~adrift).any():
             loss = loss + held.sum() * self._anchored_loss(windows, prediction, true, held)
@@ -342,8 +339,8 @@ class FineTuner(LightningModule):
         if self.average is not None:
             state["average"] = self._stored(self.average)
         if self.critics:
-            state["critics"] = {name: weight.detach() for name, weight in self._critic_weights(True).items()}
-            state["frozen_critics"] = tensors_sha256(self._critic_weights(False))
+            state["critics"] = {name: weight.detach() for name, weight in weights_of(self.critics, True).items()}
+            state["frozen_critics"] = frozen_sha256(self.critics)
         return state | {key: self._whole_pool(pool) for key, pool in self.pools.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -355,7 +352,7 @@ class FineTuner(LightningModule):
         elif self.average is not None:
             self.average.load_state_dict(state["average"])
         if self.critics:
-            if state["frozen_critics"] != tensors_sha256(self._critic_weights(False)):
+            if state["frozen_critics"] != frozen_sha256(self.critics):
                 raise UserError(f"methods.{', '.join(self.critics)}: its frozen network has changed. Restore that.")
             self.critics.load_state_dict(state["critics"], strict=False)
         for key, pool in self.pools.items():

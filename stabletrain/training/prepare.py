@@ -29,6 +29,7 @@ from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.partial_weights import Partial, Start
 from stabletrain.training import resume
 from stabletrain.training.callbacks.checkpoints import checkpoint_files, newest_checkpoint
+from stabletrain.training.critics import take_over
 from stabletrain.training.launch import Launch
 from stabletrain.training.module import FineTuner
 from stabletrain.training.selection import note_changes, select_weights
@@ -122,6 +123,8 @@ class _Opened:
     """Set where a partial fine-tune begins."""
     state: dict[str, Any] | None = None
     """Set where a run resumes."""
+    source: Path | None = None
+    """Set where a run begins from one of our own files."""
 
 
 def _earlier(config: Config, out: Path, problems: Problems) -> _Earlier | None:
@@ -167,7 +170,7 @@ def _begin(config: Config) -> _Opened:
     new = [name for name, method in attached(loaded.model).items() if method.needs_training and name not in had]
     if new and "dynamics" not in config.train.parts:
         raise UserError(f"methods.{new[0]} trains the dynamics model. Add that to train.parts, or turn it off.")
-    return _Opened(loaded.model, loaded.moments, fingerprints, notes, loaded.start)
+    return _Opened(loaded.model, loaded.moments, fingerprints, notes, loaded.start, source=loaded.source)
 
 
 def _select(config: Config, opened: _Opened) -> Partial | None:
@@ -241,6 +244,9 @@ def prepare(config: Config, out: Path | None) -> Prepared:
     module = tuner(model, _clips(config, model, dataset), config.train, config.seed, opened.moments, full, partial)
     if state:
         module.restore(state)
+    elif config.train.continue_critics:
+        notes.append(take_over(module.critics, opened.source))
+        say(notes[-1])
     marker = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes}
     marker = {key: earlier.marker[key] for key in marker} if earlier else marker
     return Prepared(module, launch, evaluators, marker, state["log"] if state else None, setup.loopnav)

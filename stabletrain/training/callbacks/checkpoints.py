@@ -14,6 +14,7 @@ from stabletrain.models import partial_weights, shard_files
 from stabletrain.models.base import WorldModel
 from stabletrain.models.step_files import FORMAT
 from stabletrain.training.callbacks.logging import TrainingLog
+from stabletrain.training.critics import files_of
 from stabletrain.training.launch import current_ranks, write_on_every_rank, write_on_first_rank
 from stabletrain.training.module import FineTuner, StepCallback
 from stabletrain.utils.errors import UserError
@@ -101,8 +102,8 @@ class Checkpoints(StepCallback):
 
     def _save_model(self, module: FineTuner) -> None:
         """Every rank must call this."""
-        model = module.world_model
-        write_on_first_rank("the model", lambda: save_model(model, self.out / "model", partial=module.partial))
+        model, folder, critics = module.world_model, self.out / "model", files_of(module.critics)
+        write_on_first_rank("the model", lambda: save_model(model, folder, partial=module.partial, beside=critics))
 
     def _prune(self, step: int, keep: int) -> None:
         # Later ones can only be damaged ones that a resume passed over.

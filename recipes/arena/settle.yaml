@@ -1,0 +1,15 @@
+# After arena/rooms: longer streams and a falling rate, so that the critic judges the weights that are saved.
+#   stabletrain train arena/settle train.devices=2
+extends: arena/rooms
+model:
+  checkpoint: runs/arena-rooms
+seed: 3
+methods:
+  drift: {length: 192, weight: 0.016}
+train:
+  continue_critics: true
+  steps: 2500
+  lr: 6e-4
+  decay_share: 0.9
+  ema: 0.98
+  pool: {streams: 3}
