@@ -64,9 +64,9 @@ def sketch(frames: Tensor) -> Tensor:
 
 
 class Shapes(nn.Module):
-    """A verdict on each part of a `sketch`, and one on the whole. It learns from nothing, so only in a long run.
+    """A verdict on each part of a `sketch`, and one on the whole.
 
-    ImageNet's features tell textures apart, but hardly notice a wall that leans or a floor that is missing.
+    Judged by ImageNet's features alone, a model draws the right textures, but leaves out floors and adds ripples.
     """
 
     def __init__(self) -> None:

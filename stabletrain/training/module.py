@@ -240,11 +240,10 @@ class FineTuner(LightningModule):
         critic: Any
         if (held := ~adrift).any():
             loss = loss + held.sum() * self._anchored_loss(windows, prediction, true, held)
+            pair = prediction.estimates[held], true[held, self.model.context_length :]
             for critic in self.critics.values():
-                pair = prediction.estimates[held], true[held, self.model.context_length :]
-                loss = (
-                    loss + torch.as_tensor(critic.anchored(*pair, self._noise(index[held], "critic"), self.step)).sum()
-                )
+                verdict = critic.anchored(*pair, self._noise(index[held], "critic"), self.step)
+                loss = loss + torch.as_tensor(verdict).sum()
         for critic in self.critics.values() if adrift.any() else ():
             estimates, previous, real, real_previous = self._frame_pairs(windows, prediction, true, adrift)
             verdict = critic(estimates, real, self._noise(index[adrift], "critic"), self.step)

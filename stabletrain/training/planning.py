@@ -182,8 +182,8 @@ def training_cost(config: Config, out: Path) -> Cost:
 def scoring_cost(point: Point) -> Cost:
     """Of a sweep's point that is scored apart from any training, on one device. Its weights do not matter to that."""
     settings = point.training.model_dump()
-    settings["train"] |= {"trainable": None, "lora": None, "ema": None, "continue_moments": False, "strategy": "ddp"}
-    settings["train"]["continue_critics"] = False
+    settings["train"] |= {"trainable": None, "lora": None, "ema": None, "strategy": "ddp"}
+    settings["train"] |= {"continue_moments": False, "continue_critics": False}
     if point.trained_in is None:
         settings["methods"] = {}
     run = _prepared(validate(Config, merge(settings, point.scoring)), None)
