@@ -5,7 +5,8 @@
 Each model gets 4 real frames and the recorded actions of 16 clips. KID compares DINOv2-small's class tokens of its
 frames with those of the true ones, at 56×98, at every 16th step from 32 on. It is the usual unbiased estimate, which
 treats frames as independent, so two halves of the true clips do not score 0. `eval.protocol=replay` allows for that,
-and its values are lower.
+and its values are lower. A frame is *plain* if it is nearly one colour, as a wall from close by is.
+`methods.drift.variety` trains on that very measure, so it says little of a model that had that loss.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from stabletrain.data.recording.doom_recorder import cached_recording
 from stabletrain.evaluation.measures import checks
 from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.geometry.overlay import overlay_of
+from stabletrain.methods.variety import spread
 from stabletrain.metrics.dino import Dino
 from stabletrain.metrics.kid import cubic_kernel
 from stabletrain.metrics.pixel import psnr
@@ -28,6 +30,7 @@ from stabletrain.report.tables import markdown_table
 from stabletrain.utils.pixels import to_float
 
 CLIPS, CONTEXT, STEPS, NEAR, LAST = 16, 4, 200, 4, 24
+PLAIN = 0.03  # the `spread` below which a frame is plain
 SHOWN = [0, 3, 7, 15, 31, 47, 63, 64, 65, 66, 100, 130, 160, 199]
 
 
@@ -54,21 +57,26 @@ def main() -> None:
     def last_motion(videos: torch.Tensor) -> np.ndarray:
         return step_motion(videos[:, -LAST - 1 : -1].flatten(0, 1), videos[:, -LAST:].flatten(0, 1), overlay)
 
+    def plain(videos: torch.Tensor) -> str:
+        return f"{(spread(to_float(videos[:, 32:].flatten(0, 1)), overlay) < PLAIN).float().mean():.0%}"
+
     def near_psnr(model: stabletrain.WorldModel, t: int) -> torch.Tensor:
         drawn = model.rollout(frames[:, t : t + CONTEXT], actions[:, t : t + CONTEXT + NEAR - 1])
         return psnr(to_float(drawn[:, -1]), to_float(frames[:, t + CONTEXT + NEAR - 1]))
 
     videos = [frames[:CLIPS, CONTEXT : CONTEXT + STEPS]]
     real, real_motion = features(videos[0]), last_motion(videos[0])
-    rows = [["", "KID", f"PSNR after {NEAR} steps", f"Speed in the last {LAST} steps", "Steps that follow"]]
-    rows.append(["Two halves of the true clips", f"{plain_kid(*np.split(real, 2)):.1f}", "-", "-", "-"])
+    rows = [["", "KID", f"PSNR after {NEAR} steps", f"Speed in the last {LAST} steps", "Steps that follow", "Plain"]]
+    halves = plain_kid(*np.split(real, 2))
+    rows.append(["Two halves of the true clips", f"{halves:.1f}", "-", "-", "-", plain(videos[0])])
     for name in arguments.models:
         model = stabletrain.load(name)
         videos.append(model.rollout(frames[:CLIPS, :CONTEXT], actions[:CLIPS, : CONTEXT + STEPS - 1]))
         signs = checks.speed_signs(last_motion(videos[-1]), real_motion, {"all": np.ones(CLIPS * LAST, bool)})
         accuracy = torch.cat([near_psnr(model, t) for t in (20, 70, 120)]).mean()
         kid = plain_kid(features(videos[-1]), real)
-        rows.append([name, f"{kid:.1f}", f"{accuracy:.2f}", f"{signs['speed_all']:.2f}", f"{signs['continuity']:.0%}"])
+        motion = f"{signs['speed_all']:.2f}", f"{signs['continuity']:.0%}"
+        rows.append([name, f"{kid:.1f}", f"{accuracy:.2f}", *motion, plain(videos[-1])])
     print(markdown_table(rows, set()))
     if arguments.strips:
         strips = [np.concatenate(list(video[clip, SHOWN].numpy()), axis=2) for clip in range(5) for video in videos]

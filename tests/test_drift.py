@@ -20,6 +20,7 @@ from stabletrain.methods.base import LongStreams
 from stabletrain.methods.drift import FeatureCritic
 from stabletrain.methods.following import following_loss
 from stabletrain.methods.judges import sketch
+from stabletrain.methods.variety import spread
 from stabletrain.models.batches import Windows
 from stabletrain.training.samples import StreamSamples
 from stabletrain.utils.pixels import to_float
@@ -109,6 +110,29 @@ def test_only_a_frame_that_moves_as_the_recording_does_escapes_the_following_los
     assert not following_loss(drawn, previous, frames(0, *[0] * 7), frames(0, *[0] * 7), overlay).gt(1e-3).any()
 
 
+def halves(*gaps):
+    """Frames whose upper and lower halves lie `gap` above and below one colour."""
+    sides = torch.tensor([1.0, -1]).repeat_interleave(16)[:, None].expand(3, 32, 56)
+    return torch.tensor([0.3, -0.2, 0])[:, None, None] + torch.tensor(gaps)[:, None, None, None] * sides
+
+
+def test_spread_sees_the_parts_of_a_view_but_neither_texture_nor_the_overlay():
+    frames, overlay = halves(0, 0.05, 0.4), torch.zeros(32, 56, dtype=torch.bool)
+    frames += 0.2 * (-1.0) ** torch.arange(56)
+    assert spread(frames, None).tolist() == pytest.approx([0, 0.05, 0.4], abs=1e-5)
+    frames[..., :12], overlay[:, :12] = 1, True
+    assert spread(frames, overlay).tolist() == pytest.approx([0, 0.05, 0.4], abs=1e-5)
+
+
+def test_variety_asks_only_for_as_much_spread_as_the_recording_has_up_to_a_limit():
+    drawn, real = halves(0, 0.02, 0.1, 0.02, 0.02)[:, None], halves(0.4, 0.4, 0.4, 0.06, 0)[:, None]
+
+    def loss(**settings):
+        return FeatureCritic(DriftSettings(following=0, **settings), 0).penalty(drawn, drawn, real, real, 0).tolist()
+
+    assert loss(variety=2) == pytest.approx([2, 1.5, 0, 1, 0], abs=1e-4) and loss() == [0] * 5
+
+
 def test_long_streams_take_their_share_and_are_adrift_after_the_anchor(tmp_path):
     train = TrainSettings(contexts="pool", batch_size=4, pool={"streams": 1, "max_length": 2})
     clips = Clips(make_store(tmp_path / "store", 2), [0, 1], CSGO, 4)
@@ -167,7 +191,7 @@ def test_it_trains_diffusion_forcing(cli, recipe, backbone):
 
 def test_it_resumes_exactly_runs_on_two_ranks_and_leaves_the_critic_out_of_the_model(cli, recipe, world):
     words = ["train", recipe, *DRIFT, "model.sampler.steps=2", "train.pool.whole_sampler=true", "train.ema=0.9"]
-    words += ["methods.drift.likeness=0.2", "methods.drift.shapes=2"]
+    words += ["methods.drift.likeness=0.2", "methods.drift.shapes=2", "methods.drift.variety=0.5"]
     words += ["train.max_device_batch=1"]  # so that some batches have no row adrift, and some no other
     cli(*words, "out=straight")
     cli(*words, "out=resumed", "train.steps=3")

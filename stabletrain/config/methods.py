@@ -92,6 +92,8 @@ class DriftSettings(Section):
     """Weight of the critic's verdict. May be a schedule."""
     following: Scheduled = 0.5
     """Weight of the loss that makes those later frames move as the recorded ones do. May be a schedule."""
+    variety: Scheduled = 0.0
+    """Weight of the loss on later frames that are more nearly one colour than the recorded ones. May be a schedule."""
     likeness: Scheduled = 0.0
     """Weight of the distance in the critic's features from the recorded frame. Above 0, every frame is judged."""
     shapes: Annotated[float, Field(ge=0, le=100)] = 0.0

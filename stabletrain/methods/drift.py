@@ -25,6 +25,7 @@ from stabletrain.geometry.overlay import overlay_of
 from stabletrain.methods.base import Critic, LongStreams, Method, register_method
 from stabletrain.methods.following import following_loss
 from stabletrain.methods.judges import Heads, Shapes, sketch
+from stabletrain.methods.variety import variety_loss
 from stabletrain.metrics.dino import DEVIATION, MEAN
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.randomness import Noise
@@ -132,7 +133,10 @@ class FeatureCritic(Critic):
         drawn, seen, true, true_before = (x.flatten(0, 1).float() for x in (estimates, previous, real, real_previous))
         with torch.autocast(estimates.device.type, enabled=False):  # alignment solves linear systems
             loss = following_loss(drawn, seen, true, true_before, self.overlay)
-        return value_at(self.settings.following, step) * loss.view(estimates.shape[:2]).mean(dim=1)
+        loss = value_at(self.settings.following, step) * loss
+        if variety := value_at(self.settings.variety, step):
+            loss = loss + variety * variety_loss(drawn, true, self.overlay)
+        return loss.view(estimates.shape[:2]).mean(dim=1)
 
 
 @register_method("drift", DriftSettings)

@@ -1,0 +1,12 @@
+# After arena/polish: the upsampler trains on, with more weight on texture.
+#   stabletrain train arena/sharpen
+extends: arena/upsampler
+model:
+  checkpoint: runs/arena-polish
+  upsampler: {new: null}
+seed: 5
+train:
+  steps: 7000
+  lr: 3e-3
+  sharpness: {texture: 6}
+  save_every: 250
