@@ -2,7 +2,7 @@
 #   stabletrain train doom/drift
 extends: doom/control
 methods:
-  drift: {length: 64, weight: [[0, 0], [100, 0.01]], following: 0.3}
+  drift: {length: 64, weight: [[0, 0], [100, 0.01]], following: 0.3, variety: [[0, 0], [200, 0.8]]}
 train:
   steps: 2400
   lr: 4e-4
