@@ -1,6 +1,6 @@
 """A loss that leads a rollout away from an endless wall.
 
-A wall seldom ends at any one step, so a model that draws the likeliest frame never ends it. The critic cannot help:
+A wall seldom ends at any one step, so a model that draws the likeliest frame never ends it. The critic helps little:
 each frame of that wall looks real, and the first hint of a corner does not.
 """
 
