@@ -1,7 +1,7 @@
 # What arena/memory and csgo/memory share: the optimizer, contexts, losses and memory's settings.
 methods:
   memory: {scene: true, disguised: 0.4}
-  drift: {share: 0.375, length: 48, anchored: 6, weight: [[0, 0], [100, 0.04]], following: 2}
+  drift: {share: 0.375, length: 48, anchored: 6, weight: [[0, 0], [100, 0.04]], following: 2, variety: 0.6}
 train:
   optimizer: adamw
   lr: 2e-4

@@ -1,4 +1,4 @@
-# The last stage of checkpoints/doom-arena: long rollouts that go on following their actions.
+# The fourth stage of checkpoints/doom-arena: long rollouts that go on following their actions.
 #   stabletrain train arena/follow
 extends: arena/pretrain
 model:

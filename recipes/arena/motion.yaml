@@ -1,4 +1,4 @@
-# The first of four stages that make checkpoints/doom-arena: how the arena moves.
+# The first of eight stages that make checkpoints/doom-arena: how the arena moves.
 #   stabletrain train arena/motion
 model:
   checkpoint: doom-small

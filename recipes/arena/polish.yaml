@@ -1,4 +1,4 @@
-# After arena/settle: walls that end, fewer creatures, and the noise levels that the sampler does not use.
+# The seventh stage of checkpoints/doom-arena: walls that end, fewer creatures, and noise levels outside the sampler's.
 #   stabletrain train arena/polish
 extends: arena/settle
 model:

@@ -1,4 +1,4 @@
-# The first stage of checkpoints/doom-arena-next: every frame is judged, by a critic that also learns the shapes of rooms.
+# The fifth stage of checkpoints/doom-arena: every frame is judged, by a critic that also learns the shapes of rooms.
 #   stabletrain train arena/rooms train.devices=2
 extends: arena/follow
 model:

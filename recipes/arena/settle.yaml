@@ -1,4 +1,4 @@
-# After arena/rooms: longer streams and a falling rate, so that the critic judges the weights that are saved.
+# The sixth stage of checkpoints/doom-arena: a falling rate, so that the critic judges the weights that are saved.
 #   stabletrain train arena/settle train.devices=2
 extends: arena/rooms
 model:

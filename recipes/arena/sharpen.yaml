@@ -1,4 +1,4 @@
-# After arena/polish: the upsampler trains on, with more weight on texture.
+# The last stage of checkpoints/doom-arena: its upsampler trains on, with more weight on texture.
 #   stabletrain train arena/sharpen
 extends: arena/upsampler
 model:
