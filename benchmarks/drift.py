@@ -5,7 +5,8 @@
 Each model gets 4 real frames and the recorded actions of 16 clips. KID compares DINOv2-small's class tokens of its
 frames with those of the true ones, at 56×98, at every 16th step from 32 on. It is the usual unbiased estimate, which
 treats frames as independent, so two halves of the true clips do not score 0. `eval.protocol=replay` allows for that,
-and its values are lower. A frame is *plain* if it is nearly one colour, as a wall from close by is.
+and takes its size from `eval.dino.size`, so the two do not compare.
+A frame is *plain* if it is nearly one colour, as a wall from close by is.
 `methods.drift.variety` trains on that very measure, so it says little of a model that had that loss.
 """
 
