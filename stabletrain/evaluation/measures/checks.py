@@ -228,3 +228,18 @@ def flags(
     if headline and is_undefined(headline):
         found.append(("undefined", f"{headline['undefined']} of {headline['n']} loops have no WS"))
     return found
+
+
+def not_made(measures: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """The checks that apply to these videos and could not be made. `measures` are those of one length."""
+    speeds = [score for name, score in measures.items() if name.startswith("speed_")]
+    unknown = [score["mean"] is None for score in speeds]
+    blind = bool(speeds) and all(unknown)
+    missing = {
+        "whether the picture moves at all": blind and not any(name.startswith("change_") for name in measures),
+        "the direction and speed of motion": any(unknown),
+        "the speed of motion": not any(unknown) and any("direction_only" in score for score in speeds),
+        "whether each frame follows from the one before": measures.get("continuity", {}).get("mean", 1) is None,
+        "cuts to the first frame": blind and "pasted" in measures,
+    }
+    return [check for check, is_missing in missing.items() if is_missing]
