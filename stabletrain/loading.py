@@ -3,45 +3,57 @@
 import functools
 import json
 import os
+import posixpath
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
 from accelerate import init_empty_weights
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.methods import MethodSettings
 from stabletrain.config.model import LATENT_KEYS, ModelSettings
-from stabletrain.config.resolve import validate
+from stabletrain.config.resolve import MARKER, validate
 from stabletrain.config.schema import Config
 from stabletrain.methods import METHODS, reset_method_actions, set_methods
-from stabletrain.models import partial_weights
+from stabletrain.models import kept, partial_weights
 from stabletrain.models.backbone import BACKBONES
 from stabletrain.models.base import FORMAT, PLUG_INS, TRAINED_ON, Moments, WorldModel
 from stabletrain.models.capabilities import NewActions, require
 from stabletrain.models.codecs.latent_model import LatentModel
-from stabletrain.models.partial_weights import Partial, Start, named_tensors, unadapted_name
-from stabletrain.models.registry import checkpoint_file, from_upstream, model_from_scratch
+from stabletrain.models.diffusers_folders import (
+    CONFIG,
+    STEM,
+    WEIGHTS,
+    has_weights,
+    locate_weights,
+    read_weights,
+    saved_class,
+    saved_config,
+)
+from stabletrain.models.licences import BUNDLED, CARD, LICENCE, card_beside, inherit_licence
+from stabletrain.models.partial_weights import Partial, Start, exported_tensors, named_tensors, unadapted_name
+from stabletrain.models.registry import checkpoint_file, checkpoints_in, from_upstream, model_from_scratch
 from stabletrain.models.step_files import is_step_file, scored_weights
 from stabletrain.models.weights import assign_weights
 from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.files import check_format, read_json, replacing, write_json
-from stabletrain.utils.hub import SCHEME, locate
-from stabletrain.utils.lfs import require_not_lfs_pointer
+from stabletrain.utils.files import check_format, replacing, write_json
+from stabletrain.utils.hub import DATASETS, SCHEME, hub_repository, locate
 from stabletrain.utils.pixels import size_text
 from stabletrain.utils.plugins import import_installed
 from stabletrain.utils.resources import bundled_model
 from stabletrain.utils.terminal import say
-from stabletrain.utils.torch_files import read_torch_file, tensors_sha256
+from stabletrain.utils.torch_files import read_safetensors, read_torch_file, tensors_sha256, write_safetensors
 
-CONFIG = "config.json"
-WEIGHTS = "diffusion_pytorch_model.safetensors"
+PIPELINE = "model_index.json"
+SHARD_SIZE = "5GB"
+EARLIER = "checkpoints/earlier"  # in a run, the models that it had before it trained on under this release
+_DATA = (".hdf5", ".h5", ".tar", ".npz")
+_RECORDINGS = (*_DATA, ".jsonl", ".mp4", ".mkv", ".avi", ".mov", ".webm")
 OTHER_PARTS = "other_parts.safetensors"
 
 
@@ -95,23 +107,11 @@ def build_model(config: dict[str, Any], tensors: Mapping[str, Tensor], origin: P
         raise UserError(f"{origin} has a damaged config: {summary(error)}. Restore it.") from error
     if TRAINED_ON in config:
         model.note_training(str(config[TRAINED_ON]).split())
+    if LICENCE in config:
+        model.register_to_config(**{LICENCE: config[LICENCE]})
     assign_weights(model, tensors, origin)
+    kept.find_autoencoder(model, origin)
     return model
-
-
-def _write_safetensors(tensors: Mapping[str, Tensor], path: Path) -> None:
-    save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, path)
-
-
-def _read_safetensors(path: Path) -> dict[str, Tensor]:
-    require_not_lfs_pointer(path)
-    try:
-        path.open("rb").close()  # safetensors reports a file that we may not read as missing
-        return load_file(path)
-    except PermissionError as error:
-        raise UserError(f"{path} cannot be read: {summary(error)}. Ask its owner to run `chmod a+r` on it.") from error
-    except (SafetensorError, OSError) as error:
-        raise UserError(f"{path} is missing, truncated or damaged: {summary(error)}. Copy it again.") from error
 
 
 def _from_anywhere(reference: str) -> str:
@@ -120,36 +120,66 @@ def _from_anywhere(reference: str) -> str:
     return os.path.normpath(path.absolute()) if path.exists() and not reference.startswith(SCHEME) else reference
 
 
-def _read_base(partial: Partial, origin: Path, place: str | None) -> WorldModel:
-    """The base of the model in `origin`, from `place` or else from where it was. `partial` then names that place."""
-    base, reference = partial.base, place or partial.base.reference
-    needs = f"{origin} holds only what was trained, and needs its base (sha256 {base.sha256[:16]})"
-    step = "Say where that lies now, with model.base=PATH; in export, --base PATH; in Python, load(..., base=PATH)."
+def _base_tensors(reference: str, partial: Partial) -> tuple[dict[str, Tensor], Collection[str]]:
+    """Those in `reference`, if it is the base or a kept copy, and the names of its other parts among them."""
 
     def refuse(*_: Any) -> Loaded:
         raise UserError(f"{reference} is only a part of a model itself.")
 
-    try:
-        model = _read(reference, "model.base", False, refuse).model
-    except UserError as error:
-        raise UserError(f"{needs}.", str(error), step) from error
-    if (found := tensors_sha256(named_tensors(model))) != base.sha256:
-        raise UserError(f"{needs}, but {reference} holds other weights (sha256 {found[:16]}).", step)
-    base.reference = _from_anywhere(reference)
-    return model
+    if kept.is_kept_base(file := Path(reference).expanduser(), partial):
+        return kept.read_kept_base(file)
+    model = _read(reference, "model.base", False, refuse).model
+    tensors, wanted = named_tensors(model), partial.base.sha256
+    # Earlier releases hashed the tensors that only training uses, too.
+    if (found := tensors_sha256(exported_tensors(model))) != wanted and tensors_sha256(tensors) != wanted:
+        raise UserError(f"{reference} holds other weights (sha256 {found[:16]}).")
+    return tensors, model.other_parts.keys()
 
 
-def build_partial(config: dict[str, Any], own: Mapping[str, Tensor], origin: Path, base: str | None = None) -> Loaded:
-    """The model that a partial config describes, from its `own` tensors and its base. Adapters are not merged."""
+def _read_base(partial: Partial, origin: Path, places: Sequence[str]) -> tuple[dict[str, Tensor], Collection[str]]:
+    """As `_base_tensors`, from the first of `places` that has them. `partial` then names that place."""
+    if not partial.inherited:
+        return {}, ()
+    problems = []
+    for place in places:
+        try:
+            found = _base_tensors(place, partial)
+        except UserError as error:
+            problems.append(str(error))
+        else:
+            partial.base.reference = _from_anywhere(place)
+            return found
+    raise UserError(
+        f"{origin} holds only what was trained, and needs its base (sha256 {partial.base.sha256[:16]}).",
+        *problems[:2],
+        "Say where that lies now, with model.base=PATH; in export, --base PATH; in Python, load(..., base=PATH).",
+    )
+
+
+def _with_earlier_steps(reference: str) -> list[str]:
+    """A run that has trained on may still have the weights that it had then."""
+    run = kept.run_holding(Path(reference).expanduser()) if Path(reference).expanduser().exists() else None
+    earlier = [*run.glob(f"{EARLIER}/*"), *run.glob("checkpoints/best"), *run.glob("checkpoints/*.ckpt")] if run else []
+    return [reference, *map(str, earlier)]
+
+
+def build_partial(
+    config: dict[str, Any], own: Mapping[str, Tensor], origin: Path, base: str | None = None, insist: bool = False
+) -> Loaded:
+    """The model that a partial config describes, from its `own` tensors and its base. Adapters are not merged.
+
+    `base` is where that lies now. The run's own copy comes first, unless the caller must `insist` on `base`.
+    """
     check_format(origin, config.get("format"), partial_weights.FORMAT)
     partial = validate(Partial, config["partial"], f"{origin}: partial.")
-    whole = _read_base(partial, origin, base)
-    inherited = set(partial.inherited)
-    tensors = {name: tensor for name, tensor in whole.state_dict().items() if name in inherited}
+    copy = None if base and insist else kept.kept_base(origin)
+    places = [*([str(copy)] if copy else []), *_with_earlier_steps(base or partial.base.reference)]
+    (whole, others), inherited = _read_base(partial, origin, places), set(partial.inherited)
+    tensors = {name: tensor for name, tensor in whole.items() if name in inherited and name not in others}
     below = tuple(f"{layer}.lora_" for layer in partial.lora.layers) if partial.lora else ()
     tensors |= {name: tensor for name, tensor in own.items() if not name.startswith(below)}
     model = build_model(config.get("whole", {}), tensors, origin)
-    model.other_parts = {name: tensor for name, tensor in whole.other_parts.items() if name in inherited}
+    model.other_parts = {name: whole[name] for name in others if name in inherited}
     if lora := partial.lora:
         from stabletrain.models.lora import adaptable_layers, add_adapters
 
@@ -170,42 +200,66 @@ def save_model(
     *,
     partial: Partial | None = None,
     beside: Mapping[str, Mapping[str, Tensor]] | None = None,
+    in_run: bool = False,
 ) -> None:
     """Write a diffusers folder, in place of any that is there. `notes` and `beside` are files of text and tensors.
 
-    With `partial`, it holds only the tensors that the base lacks, and only stabletrain can read it.
+    With `partial`, it holds only the tensors that the base lacks, and only stabletrain can read it. It gets its own
+    copies of what it needs from elsewhere, unless it lies `in_run`, which has those.
     """
     with replacing(folder) as new:
+        if not in_run:
+            kept.keep_base(model, partial, new)
+            kept.keep_autoencoder(model, new / kept.AUTOENCODER)
         if partial:
             write_json(new / CONFIG, partial.describe(model_config(model)))
-            _write_safetensors(partial.own_tensors(model), new / WEIGHTS)
+            write_safetensors(partial.own_tensors(model), new / WEIGHTS)
         else:
-            model.save_pretrained(new, max_shard_size="1000GB")
+            model.save_pretrained(new, max_shard_size=SHARD_SIZE)
             if model.other_parts:
-                _write_safetensors(model.other_parts, new / OTHER_PARTS)
+                write_safetensors(model.other_parts, new / OTHER_PARTS)
         for name, tensors in (beside or {}).items():
-            _write_safetensors(tensors, new / name)
+            write_safetensors(tensors, new / name)
         for name, text in (notes or {}).items():
             (new / name).write_text(text, encoding="utf-8")
+        is_sharded = not (new / WEIGHTS).exists()
+    if is_sharded:  # an earlier release wrote one file, whatever its size
+        (folder / WEIGHTS).unlink(missing_ok=True)
 
 
 def _hub_patterns(inner: PurePosixPath) -> list[str]:
-    """A file and the configuration that may lie beside it, or a folder's model."""
-    folder = [str(inner / name) for name in (CONFIG, "*.safetensors", "config/*", "checkpoints/state.pt")]
-    folder += [str(inner / name) for backbone in BACKBONES for name in backbone.hub_files]
-    beside = [str(parent / "config/*") for parent in inner.parents]
-    return [str(inner), f"{inner.parent / inner.stem}.yaml", str(inner / "model" / CONFIG), *folder, *beside]
+    """A file and what may lie beside it, or all that a folder's model needs but the weights that its config names."""
+    names = [CONFIG, OTHER_PARTS, kept.BASE, f"{kept.AUTOENCODER}/*", "config/*", "checkpoints/state.pt", CARD, MARKER]
+    names += [f"model/{CONFIG}", f"model/{OTHER_PARTS}", *(name for own in BACKBONES for name in own.hub_files)]
+    names += [f"../{inner.stem}.{suffix}" for suffix in ("yaml", "md", f"{kept.AUTOENCODER}/*")]
+    names += [f"../{name}" for name in (CONFIG, OTHER_PARTS) if inner.suffix]
+    above = [str(parent / name) for parent in inner.parents for name in ("config/*", CARD)]
+    return [str(inner), *(posixpath.normpath(inner / name) for name in names), *above]
+
+
+def _cards(path: Path) -> list[Path]:
+    """Where the card of the model in `path` may lie, the nearest first."""
+    path = path.absolute()
+    own = [path / CARD] if path.is_dir() else [card_beside(path), path.parent / CARD]
+    roots = [up for up in path.parents if up.parent.name == "snapshots" or (up / PIPELINE).is_file()]
+    return [*own, *(root / CARD for root in roots)]
 
 
 def is_model(reference: str) -> bool:
-    """As against data. A hub reference is taken for a model."""
+    """As against data. A hub reference is taken for a model, unless it names a dataset."""
     path = Path(reference).expanduser()
+    if reference.startswith(DATASETS):
+        return False
     if bundled_model(reference) or not path.is_dir():
         if path.suffix.lower() == ".tar" and zipfile.is_zipfile(path):  # checkpoint.pth.tar is a habit, and no tar
             return True
-        return path.suffix.lower() not in (".hdf5", ".h5", ".tar", ".npz")
-    saved = any((folder / CONFIG).is_file() for folder in (path, path / "model"))
-    return saved or (path / "model_index.json").is_file() or any(backbone.file_in_run(path) for backbone in BACKBONES)
+        return path.suffix.lower() not in _DATA
+    if any(path.glob(f"*/{STEM}*")) or any(backbone.file_in_run(path) for backbone in BACKBONES):
+        return True
+    if any((path / name).is_file() for name in (CONFIG, f"model/{CONFIG}", PIPELINE)):
+        return True
+    files = checkpoints_in(path)
+    return bool(files) and not any(file.suffix.lower() in _RECORDINGS for file in {*path.iterdir()} - {*files})
 
 
 def _require_no_moments(path: Path, with_moments: bool) -> None:
@@ -213,26 +267,44 @@ def _require_no_moments(path: Path, with_moments: bool) -> None:
         raise UserError(f"train.continue_moments: {path} is no state.pt, and has none to take over. Unset it.")
 
 
-def _read(reference: str, setting: str, with_moments: bool, complete: Callable[..., Loaded]) -> Loaded:
-    """`complete(config, tensors, path)` builds the model where the file holds only a part of one."""
-    path = bundled_model(reference) or locate(reference, setting, _hub_patterns)
+def _saved_folder(path: Path) -> Path | None:
+    """The folder with our config.json that `path` names. One that diffusers has saved for another class is refused."""
+    for folder in (path, path / "model", path.parent if path.name.startswith((CONFIG, STEM)) else path):
+        config = saved_config(folder)
+        if config.keys() & {"format", "action_space"}:
+            return folder
+    if path.is_dir() and (
+        other := saved_class(path) or saved_class(path / "transformer") or saved_class(path / "unet")
+    ):
+        step = "Give it as model.autoencoder, and the transformer as the model"
+        raise UserError(
+            f"{path} holds a {other} that stabletrain did not save and has no backbone for. "
+            f"{step if other.startswith('Autoencoder') else 'Name a model of a supported backbone'}."
+        )
+    return None
+
+
+def _read_path(path: Path, reference: str, setting: str, with_moments: bool, complete: Callable[..., Loaded]) -> Loaded:
     for backbone in BACKBONES if path.is_dir() else ():
         if found := backbone.read_folder(path, reference):
             _require_no_moments(path, with_moments)
             return Loaded(*found)
-    folders = (path, path / "model", path.parent if path.name in (CONFIG, WEIGHTS) else path)
     tensors: Mapping[str, Tensor]
-    if folder := next((folder for folder in folders if (folder / CONFIG).is_file()), None):
+    if folder := _saved_folder(path):
         _require_no_moments(path, with_moments)
-        require_not_lfs_pointer(folder / CONFIG)
-        path, config, tensors = folder, read_json(folder / CONFIG), _read_safetensors(folder / WEIGHTS)
-        others = _read_safetensors(folder / OTHER_PARTS) if (folder / OTHER_PARTS).exists() else {}
+        if path.is_dir() and not has_weights(folder) and hub_repository(reference):
+            locate_weights(reference.rstrip("/") + "/model" * (folder != path), setting)
+        path, config, tensors = folder, saved_config(folder), read_weights(folder)
+        others = read_safetensors(folder / OTHER_PARTS) if (folder / OTHER_PARTS).exists() else {}
         origin = f"Settings from {folder / CONFIG}."
     else:
         path = checkpoint_file(path)
         content = read_torch_file(path, "a checkpoint")
         if not is_step_file(content):
-            return Loaded(*from_upstream(content, path, with_moments))
+            loaded = Loaded(*from_upstream(content, path, with_moments))
+            kept.find_autoencoder(loaded.model, path)
+            inherit_licence(loaded.model, _cards(path))
+            return loaded
         _require_no_moments(path, with_moments)
         tensors, origin = scored_weights(content, path)
         config, others = content["model"], content["other_parts"]
@@ -244,12 +316,26 @@ def _read(reference: str, setting: str, with_moments: bool, complete: Callable[.
     return Loaded(model, origin, source=path)
 
 
-def read_checkpoint(reference: str, with_moments: bool = False, base: str | None = None) -> Loaded:
+def _read(reference: str, setting: str, with_moments: bool, complete: Callable[..., Loaded]) -> Loaded:
+    """`complete(config, tensors, path)` builds the model where the file holds only a part of one."""
+    if PurePosixPath(reference).name in (CONFIG, PIPELINE) or reference.endswith(".index.json"):
+        reference = posixpath.dirname(reference) or "."
+    path = (bundled := bundled_model(reference)) or locate(reference, setting, _hub_patterns)
+    loaded = _read_path(path, reference, setting, with_moments, complete)
+    if bundled:
+        loaded.model.register_to_config(**{LICENCE: BUNDLED})
+    elif path.is_dir() or loaded.source:
+        inherit_licence(loaded.model, _cards(loaded.source or path))
+    return loaded
+
+
+def read_checkpoint(reference: str, with_moments: bool = False, base: str | None = None, insist: bool = True) -> Loaded:
     """Whatever holds a model: one of our folders or step files, or a backbone's own file or run folder.
 
-    The model is always whole, with any adapters merged. `base` is where a partly trained one's base lies now.
+    The model is always whole, with any adapters merged. `base` and `insist` are as in `build_partial`.
     """
-    loaded = _read(reference, "model.checkpoint", with_moments, functools.partial(build_partial, base=base))
+    complete = functools.partial(build_partial, base=base, insist=insist)
+    loaded = _read(reference, "model.checkpoint", with_moments, complete)
     if loaded.partial and loaded.partial.lora:
         from stabletrain.models.lora import merged
 

@@ -130,7 +130,7 @@ def test_what_cannot_be_read_is_called_what_it_is(cli, world):
     torch.save(agent | {f"module.{last}": agent[last] + 1}, "twice.pt")
     torch.save(below(state_of("csgo"), "upsampler."), "upsampler.pt")
     torch.save(below(state_of("rnn"), "transition_model.model."), "unet.pt")
-    torch.save({"ema": agent, "raw": agent}, "pair.pt")
+    torch.save({"student": agent, "teacher": agent | {last: agent[last] + 1}}, "pair.pt")
     torch.save(agent, "protocol.pt", pickle_protocol=5)
     for name, cause in {
         "a.pt.gz": "gzip",
@@ -149,7 +149,7 @@ def test_what_cannot_be_read_is_called_what_it_is(cli, world):
         "twice.pt": "two versions",
         "upsampler.pt": "upsampler alone",
         "unet.pt": "without x_from_z",
-        "pair.pt": "it holds ema, raw",
+        "pair.pt": "under student and teacher",
         "protocol.pt": "torch.save's defaults",
     }.items():
         message = cli("inspect", name, status=2).err

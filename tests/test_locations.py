@@ -53,6 +53,18 @@ def test_a_reference_that_can_only_be_a_repository_is_downloaded(asked):
     ]
 
 
+def test_a_dataset_on_the_hub_is_fetched_as_one(cli, monkeypatch, world):
+    asked = []
+
+    def download(repo, revision, allow_patterns, repo_type=None):
+        asked.append((repo_type, repo, revision))
+        return world
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert "episodes" in cli("inspect", "hf://datasets/me/walks@v1/store").out
+    assert set(asked) == {("dataset", "me/walks", "v1")}
+
+
 def test_a_pretrained_networks_name_is_a_folder_or_a_repository(asked):
     for folder in ("weights/dino", "facebook"):
         Path(folder).mkdir(parents=True)

@@ -63,7 +63,8 @@ def test_an_export_holds_upstreams_tensors_and_keeps_its_licence(cli, autoencode
     assert "license: cc-by-nc-4.0" in Path("back.pth.md").read_text()
     again = stabletrain.load("back.pth.tar", autoencoder=autoencoder)
     assert (again.describe()["heads"], again.describe()["sampler"]["steps"]) == (2, 9)
-    assert "derive from a model under cc-by-nc-4.0" in cli("export", "ours", "--to", "mit", "--licence", "mit").out
+    assert "under cc-by-nc-4.0" in cli("export", "ours", "--to", "mit", "--licence", "mit", status=2).err
+    assert not Path("mit").exists()
 
     set_methods(again, MethodSettings(memory=True))
     save_model(again, Path("remembering"))

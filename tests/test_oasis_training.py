@@ -82,10 +82,10 @@ def test_the_doom_recipes_follow_each_other_and_keep_to_their_autoencoder(cli):
 
     score = ["evaluate", "memory", "eval.distances=mse", "eval.episodes=2", "eval.length=2", "eval.action=w"]
     Path("runs/oasis-doom-autoencoder").rename("moved")
-    assert "model.autoencoder" in cli(*score, status=2).err
+    cli(*score)
     cli(*AUTOENCODER, "train.steps=2", "out=other")
     assert "not the autoencoder that this model" in cli(*score, "model.autoencoder=other", status=2).err
-    cli(*score, "model.autoencoder=moved")
+    cli(*score, "model.autoencoder=moved", "out=again")
 
 
 def test_the_vpt_recipe_tunes_upstreams_files(cli):

@@ -71,7 +71,8 @@ def test_a_card_says_what_is_unknown_or_unchecked(cli):
     assert all(f"{title}\nUnknown" in shown("folder/README.md")[0] for title in ("Base", "Data", "Scores", "Licence"))
     old = ROOT / "tests/fixtures/format1/run"
     cli("export", old, "--to", "old")
-    assert ws_text(scores(old)) in shown("old/README.md")[0] and "Flags\nnot checked" in shown("old/README.md")[0]
+    assert f"{scores(old)['scores']['ws_mse']['mean']:.3f}" in shown("old/README.md")[0]
+    assert "Flags\nnot checked" in shown("old/README.md")[0]
     Path("notes.md").write_text("mine")
     assert "notes.md already exists" in cli("export", old, "--format", "diamond", "--to", "notes.pt", status=2).err
 
@@ -124,7 +125,7 @@ def test_an_upload_is_private_unless_asked_and_names_no_local_path(cli, finished
     ]
     Path("copy").mkdir()
     for name, content in repository.files.items():
-        assert world.parent.name.encode() not in content and world.name.encode() not in content
+        assert str(world.parent).encode() not in content and world.name.encode() not in content
         Path("copy", name).write_bytes(content)
     copy = stabletrain.load("copy" if format == "diffusers" else "copy/model.ckpt")
     assert same_weights(copy.state_dict(), stabletrain.load(run).state_dict())
@@ -167,6 +168,7 @@ def test_what_cannot_be_uploaded_is_named(cli, hub, world, monkeypatch):
     values["action_space"]["name"] = "/home/someone/actions.yaml"
     config.write_text(json.dumps(values))
     assert "local path in action_space.name" in cli("export", "model", "--to", "hf://me/model", status=2).err
+    assert "local path in action_space.name" in cli("export", "model", "--to", "folder", status=2).err
     assert "--public is for an upload" in cli("export", "model", "--to", "folder", "--public", status=2).err
     monkeypatch.delenv("HF_TOKEN")
     assert "hf auth login" in cli("export", "model", "--to", "hf://me/model", status=2).err

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 from diffusers import AutoencoderKLWan, FlowMatchEulerDiscreteScheduler
+from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import load_file, save_file
-from support import CSGO, LEFT, RIGHT, random_frames, scores, store_of, weights
+from support import CSGO, LEFT, RIGHT, random_frames, same_weights, scores, store_of, weights
 from test_backbones import turning_episodes
 from tiny_wan import TEXT_WIDTH, tiny, write_pipeline
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -17,6 +18,7 @@ from transformers import PreTrainedTokenizerFast, UMT5Config, UMT5EncoderModel
 
 import stabletrain
 from stabletrain.config.methods import MethodSettings
+from stabletrain.loading import save_model
 from stabletrain.methods import set_methods
 from stabletrain.models.codecs.conditions import Conditions
 from stabletrain.utils.errors import UserError
@@ -192,25 +194,64 @@ def test_the_recipe_makes_a_world_model_that_needs_no_text_encoder(saved, model,
         stabletrain.load("exported", wan={"prompt": "a maze"})
 
 
-@pytest.mark.parametrize("inner", ["", "/transformer"])
-def test_a_model_from_the_hub_refers_to_its_autoencoder_there(saved, monkeypatch, tmp_path, inner):
-    def download(repo, revision, allow_patterns):
-        from huggingface_hub.utils import filter_repo_objects
+@pytest.fixture
+def repository(saved, monkeypatch, tmp_path):
+    """A copy of the pipeline, which every repository on the Hub holds. Downloads go to `snapshot` beside it."""
+    folder, snapshot = shutil.copytree(saved[0], tmp_path / "repository"), tmp_path / "snapshot"
 
-        files = [str(file.relative_to(saved[0])) for file in saved[0].rglob("*") if file.is_file()]
+    def download(repo, revision, allow_patterns):
+        files = [str(file.relative_to(folder)) for file in folder.rglob("*") if file.is_file()]
         for name in filter_repo_objects(files, allow_patterns=allow_patterns):
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            shutil.copy(saved[0] / name, tmp_path / name)
-        return tmp_path
+            (snapshot / name).parent.mkdir(exist_ok=True, parents=True)
+            shutil.copy(folder / name, snapshot / name)
+        return snapshot
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    if inner:  # the cell is then a guess, from the released autoencoders
-        assert stabletrain.load(f"hf://me/wan@v1{inner}").codec.reference == "hf://me/wan@v1/vae"
-        assert not (tmp_path / "text_encoder").exists()
-        return
-    model = stabletrain.load("hf://me/wan@v1", wan={"prompt": "a maze"})
-    assert model.codec.reference == "hf://me/wan@v1/vae" and model.config["shift"] == 5
+    return folder
+
+
+def downloaded_weights(repository):
+    snapshot = repository.with_name("snapshot")
+    return {file.relative_to(snapshot) for file in snapshot.rglob("*.safetensors")}
+
+
+@pytest.mark.parametrize("inner", ["", "/transformer"])
+def test_from_the_hub_come_the_small_files_and_only_the_weights_that_are_needed(saved, repository, inner):
+    needed = {file.relative_to(repository) for file in repository.glob("transformer/*.safetensors")}
+    saved[1].transformer.save_pretrained(repository / "transformer", variant="fp16", max_shard_size="30KB")
+    model = stabletrain.load(f"hf://me/wan@v1{inner}")
+    assert downloaded_weights(repository) == needed
+    assert model.codec.reference == "hf://me/wan@v1/vae"
+    assert model.config["shift"] == 5
     assert model.encode(torch.zeros(1, 5, 3, 8, 8)).shape == (1, 2, 4, 2, 2)
+    assert len(stabletrain.load(f"hf://me/wan@v1{inner}", wan={"prompt": "a maze"}).prompt) == 512
+
+
+@pytest.mark.parametrize("inner", ["", "/transformer", "/transformer_2"])
+def test_two_transformers_on_the_hub_are_refused_before_any_weights_are_downloaded(repository, inner):
+    shutil.copytree(repository / "transformer", repository / "transformer_2")
+    with pytest.raises(UserError, match="two transformers"):
+        stabletrain.load(f"hf://me/wan{inner}")
+    assert not downloaded_weights(repository)
+
+
+def test_a_variant_in_shards_loads_from_the_hub(saved, repository):
+    shutil.rmtree(repository / "transformer")
+    saved[1].transformer.save_pretrained(repository / "transformer", variant="bf16", max_shard_size="30KB")
+    assert same_weights(stabletrain.load("hf://me/wan").transformer.state_dict(), saved[1].transformer.state_dict())
+
+
+def test_a_large_export_is_in_shards_and_loads_from_the_hub_with_its_autoencoder(model, repository, cli, monkeypatch):
+    save_model(model, Path("model"))
+    shutil.rmtree(repository)
+    monkeypatch.setattr("stabletrain.loading.SHARD_SIZE", "50KB")
+    cli("export", "model", "--to", repository)
+    shards = list(repository.glob("*-of-*.safetensors"))
+    assert len(shards) > 1
+    clip = random_frames(1, 1, 3, 8, 16), [[LEFT] * 4]
+    assert torch.equal(stabletrain.load("hf://me/export").rollout(*clip), model.rollout(*clip))
+    shards[0].unlink()
+    assert "shards are missing" in cli("inspect", repository, status=2).err
 
 
 def _edit(file, **changes):

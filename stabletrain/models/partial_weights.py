@@ -30,6 +30,13 @@ def named_tensors(model: WorldModel) -> dict[str, Tensor]:
     return {unadapted_name(name): tensor for name, tensor in model.state_dict().items()} | model.other_parts
 
 
+def exported_tensors(model: WorldModel) -> dict[str, Tensor]:
+    """Those that an export keeps: all but the ones of methods that only training uses."""
+    idle = [name for name, method in model.extensions.items() if not getattr(method, "used_at_inference", True)]
+    below = tuple(f"extensions.{name}." for name in idle)
+    return {name: tensor for name, tensor in named_tensors(model).items() if not name.startswith(below)}
+
+
 def tensor_hashes(model: WorldModel) -> dict[str, str]:
     """A hash of each tensor's shape and values."""
     return {name: tensors_sha256({str(tuple(t.shape)): t}) for name, t in named_tensors(model).items()}
@@ -44,7 +51,7 @@ class Base(Section):
     reference: Text
     """Where it lay when the model was saved."""
     sha256: Text
-    """Of its tensors' names and values, so it is the same in any file format."""
+    """Of the names and values of its `exported_tensors`, so it is the same in any file format."""
 
 
 class Adapters(Section):
@@ -93,16 +100,15 @@ class Start:
     base: Base
     hashes: Mapping[str, str]
     of_base: frozenset[str]
-    """Its tensors that the base holds: all of them, unless it was partly trained itself."""
+    """Its tensors that the base holds: all that an export keeps, unless it was partly trained itself."""
 
     @classmethod
     def of(cls, model: WorldModel, reference: str, partial: Partial | None) -> "Start":
         """A partly trained checkpoint passes its base on, so that no model depends on more than one other."""
         hashes = tensor_hashes(model)
         if partial is None:
-            return cls(
-                Base(reference=reference, sha256=tensors_sha256(named_tensors(model))), hashes, frozenset(hashes)
-            )
+            tensors = exported_tensors(model)
+            return cls(Base(reference=reference, sha256=tensors_sha256(tensors)), hashes, frozenset(tensors))
         merged = {f"{layer}.weight" for layer in partial.lora.layers} if partial.lora else set()
         return cls(partial.base, hashes, frozenset(partial.inherited) - merged)
 

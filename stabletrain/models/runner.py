@@ -2,14 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 Network = Callable[..., Any]
 """From tensors, some of which may be None, to a tensor or a tuple of them."""
+
+
+def blocks_of(model: nn.Module) -> list[nn.Module]:
+    """Its modules of the classes that it, or a network in it, names in diffusers' `_no_split_modules`."""
+    names = {name for module in model.modules() for name in getattr(module, "_no_split_modules", None) or ()}
+    return [module for module in model.modules() if type(module).__name__ in names]
+
+
+def recomputed(network: Network) -> Network:
+    """It keeps only its inputs for the backward pass, and runs again there."""
+    return partial(checkpoint, network, use_reentrant=False)
 
 
 class _Graph:
@@ -34,11 +46,15 @@ class _Graph:
 
 
 class Runner:
-    """By default it simply calls. `compile` and `recompute` apply where gradients are taken."""
+    """By default it simply calls. `compile` and `recompute` apply where gradients are taken.
+
+    A network that has blocks is recomputed block by block, and any other whole.
+    """
 
     def __init__(self) -> None:
         self.compile = self.recompute = self._bf16 = False
         self._compiled: dict[Network, Network] = {}
+        self._blocks: dict[Network, list[tuple[Any, Network]]] = {}
         self._graphs: dict[Any, _Graph] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -56,11 +72,22 @@ class Runner:
             self._bf16, self._graphs = before
 
     def _train(self, network: Network, *arguments: Tensor | None) -> Any:
-        if self.compile:
-            if network not in self._compiled:
-                self._compiled[network] = torch.compile(network, dynamic=False)
-            network = self._compiled[network]
-        return checkpoint(network, *arguments, use_reentrant=False) if self.recompute else network(*arguments)
+        if self.compile and network not in self._compiled:
+            self._compiled[network] = torch.compile(network, dynamic=False)
+        call = self._compiled[network] if self.compile else network
+        if not self.recompute:
+            return call(*arguments)
+        if network not in self._blocks:
+            owner = getattr(network, "__self__", network)
+            blocks = blocks_of(owner) if isinstance(owner, nn.Module) else []
+            self._blocks[network] = [(block, recomputed(block.forward)) for block in blocks]
+        try:  # only for this call, so that sampling and copies of the model have plain blocks
+            for block, forward in self._blocks[network]:
+                block.forward = forward
+            return (call if self._blocks[network] else recomputed(call))(*arguments)
+        finally:
+            for block, _ in self._blocks[network]:
+                del block.forward
 
     def __call__(self, network: Network, first: Tensor, *others: Tensor | None) -> Any:
         arguments = (first, *others)

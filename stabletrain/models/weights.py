@@ -25,7 +25,7 @@ def unwrapped(state: Any) -> dict[str, Tensor]:
     """The tensors of a state dict under their plain names. Anything that is no state dict has none."""
     plain: dict[str, Tensor] = {}
     for key, tensor in state.items() if isinstance(state, Mapping) else ():
-        if isinstance(key, str) and isinstance(tensor, Tensor):
+        if isinstance(key, str) and isinstance(tensor, Tensor) and key != "n_averaged":  # AveragedModel's counter
             other = plain.setdefault(plain_name(key), tensor)
             if other is not tensor and not torch.equal(other, tensor):
                 raise UserError(f"The checkpoint holds two versions of {plain_name(key)}, one as {key}. Save only one.")
@@ -57,7 +57,7 @@ def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], origin: Path
             f"{origin} holds an unsupported network, or only a part of one. Its tensors: {'; '.join(found)}. "
             "Use a whole checkpoint of the unchanged architecture."
         )
-    if broken := [key for key in wanted if not tensors[key].isfinite().all()]:
+    if broken := [key for key in wanted if not tensors[key].float().isfinite().all()]:
         raise UserError(
             f"{origin} has {len(broken)} tensor(s) that are not finite (such as {broken[0]}), as after a training "
             "that diverged. Use an earlier checkpoint."

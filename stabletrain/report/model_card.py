@@ -9,22 +9,20 @@ from pydantic import BaseModel, ValidationError
 
 from stabletrain import __version__
 from stabletrain.config.resolve import CONFIG, flatten, read_recipe
-from stabletrain.config.yaml_files import dump_yaml, parse_yaml
+from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.evaluation.runs import run_of
 from stabletrain.models.base import WorldModel
+from stabletrain.models.licences import CARD, card_beside, card_header
 from stabletrain.report.tables import markdown_table, markdown_text
 from stabletrain.report.text import flag_lines, protocol_sentence, score_rows
-from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.hub import SCHEME, hub_repository
 from stabletrain.utils.resources import BUNDLED_MODELS, bundled_model
 from stabletrain.utils.run_folders import read_marker
 from stabletrain.utils.torch_files import tensors_sha256
 
-CARD = "README.md"
 UNKNOWN = "Unknown"
-_BUNDLED_LICENCE = "mit"
 _DOOM = "Doom, recorded by stabletrain with ViZDoom"
 _FREEDOOM = "Its frames show the artwork of Freedoom (BSD 3-Clause)."
 _TRAINING_KEYS = ("seed", "train.steps", "train.batch_size", "train.optimizer", "train.lr")
@@ -52,7 +50,7 @@ def _source(reference: str, kind: str, fingerprint: str | None) -> str:
     if hub_repository(reference):
         return f"{SCHEME}{reference.removeprefix(SCHEME)}."
     known = f", with the fingerprint {fingerprint}" if fingerprint else ""
-    return f"A local {kind} called {PurePath(reference).name}{known}. Its licence is unknown."
+    return f"A local {kind} called {PurePath(reference).name}{known}."
 
 
 def _base(settings: dict[str, Any], fingerprint: str | None) -> str:
@@ -117,28 +115,19 @@ def _fingerprint(model: WorldModel) -> str:
 
 def _earlier_facts(path: Path, model: WorldModel) -> Facts | None:
     """Those in the card of an earlier export, if it is still about this model."""
-    card = path / CARD if path.is_dir() else card_beside(path)
-    if not card.is_file() or not (header := re.match(r"---\n(.*?\n)---\n", card.read_text("utf-8", "replace"), re.S)):
-        return None
+    header = card_header(path / CARD if path.is_dir() else card_beside(path))
     try:
-        values = parse_yaml(header[1], str(card))
-        facts = Facts.model_validate_json(values["stabletrain"])
-    except (UserError, ValidationError, KeyError, TypeError):  # someone else's card; the new one then says "unknown"
+        facts = Facts.model_validate_json(header.get("stabletrain", ""))
+    except ValidationError:  # someone else's card; the new one then says "unknown"
         return None
-    facts.licence = values.get("license") if values.get("license") != UNKNOWN.lower() else None
     return facts if facts.fingerprint == _fingerprint(model) else None
-
-
-def card_beside(checkpoint: Path) -> Path:
-    """Where the card of a single file goes."""
-    return checkpoint.parent / f"{checkpoint.stem}.md"
 
 
 def gather_facts(reference: str, model: WorldModel) -> Facts:
     """About `model`, just as it was loaded from `reference`."""
     if bundled := bundled_model(reference):
         base = f"It is {bundled.name}, which comes with stabletrain."
-        return Facts(base=base, data=f"{_DOOM}. {_FREEDOOM}", licence=_BUNDLED_LICENCE)
+        return Facts(base=base, data=f"{_DOOM}. {_FREEDOOM}")
     if earlier := _earlier_facts(Path(reference).expanduser(), model):
         return earlier
     if run := run_of(reference):

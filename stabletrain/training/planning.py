@@ -20,6 +20,8 @@ from stabletrain.evaluation.evaluator import BaseEvaluator
 from stabletrain.evaluation.kinds import build_evaluator
 from stabletrain.loading import model_config
 from stabletrain.models.base import WorldModel
+from stabletrain.models.codecs.latent_model import LatentModel
+from stabletrain.models.kept import base_to_keep, has_local_autoencoder
 from stabletrain.models.partial_weights import named_tensors
 from stabletrain.training.callbacks.checkpoints import step_file_content
 from stabletrain.training.module import FineTuner, StepCallback
@@ -79,6 +81,15 @@ def _model_size(module: FineTuner) -> int:
     config = partial.describe(model_config(model)) if partial else model_config(model)
     tensors = partial.own_tensors(model) if partial else named_tensors(model)
     return len(json.dumps(config, indent=2)) + sum(tensor.nbytes for tensor in tensors.values())
+
+
+def _kept_size(module: FineTuner) -> int:
+    """Of the run's own copies of its base and its autoencoder."""
+    model = module.world_model
+    tensors = list(base_to_keep(model, module.partial).values())
+    if isinstance(model, LatentModel) and has_local_autoencoder(model):
+        tensors += model.codec.open().state_dict().values()
+    return sum(tensor.nbytes for tensor in tensors)
 
 
 def _scorings_left(config: Config, first: int) -> tuple[int, int]:
@@ -174,7 +185,7 @@ def training_cost(config: Config, out: Path) -> Cost:
         scorings=sum(counts),
         scoring_seconds=watch.scoring_seconds,
         checkpoint=checkpoint,
-        disk=kept + model * (2 if run.evaluators else 1),
+        disk=kept + model * (2 if run.evaluators else 1) + _kept_size(module),
         while_saving=model + (checkpoint if saves >= train.keep else 0),
     )
 

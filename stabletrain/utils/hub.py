@@ -1,4 +1,4 @@
-"""Local paths and Hugging Face Hub references: `hf://owner/repo[@revision][/path]`.
+"""Local paths and Hugging Face Hub references: `hf://[datasets/]owner/repo[@revision][/path]`.
 
 A mistyped path looks just like `owner/repo/path`, and names of private folders must not leave the machine. So
 without `hf://`, only what is known to be a repository is asked of the Hub.
@@ -8,12 +8,14 @@ import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from stabletrain.utils.errors import UserError, summary
 
 SCHEME = "hf://"
+DATASETS = f"{SCHEME}datasets/"
 _REPOSITORY = r"\w[\w.-]*/\w[\w.-]*"
-_REFERENCE = re.compile(rf"(?:{SCHEME})?({_REPOSITORY})(?:@([^/]+))?(?:/(.+?))?/?")
+_REFERENCE = re.compile(rf"(?:{DATASETS}|{SCHEME})?({_REPOSITORY})(?:@([^/]+))?(?:/(.+?))?/?")
 _PUBLISHERS = ("eloialonso", "facebook", "openmmlab")  # of the weights that our recipes and defaults name
 
 
@@ -31,6 +33,11 @@ def hub_repository(reference: str) -> str | None:
     if match and (reference.startswith(SCHEME) or (_is_known(match[1]) and not Path(reference).exists())):
         return match[1]
     return None
+
+
+def is_reachable(reference: str) -> bool:
+    """Whether it is a path that exists, or on the Hub."""
+    return Path(reference).expanduser().exists() or hub_repository(reference) is not None
 
 
 def _missing(reference: str, setting: str, otherwise: str) -> UserError:
@@ -61,17 +68,19 @@ def locate(reference: str, setting: str, patterns: Callable[[PurePosixPath], lis
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError
 
+    kind: dict[str, Any] = {"repo_type": "dataset"} if reference.startswith(DATASETS) else {}
     try:
-        path = Path(snapshot_download(repo, revision=revision, allow_patterns=patterns(inner))) / inner
+        path = Path(snapshot_download(repo, revision=revision, allow_patterns=patterns(inner), **kind)) / inner
     except GatedRepoError as error:
         raise UserError(
             f"{setting}: the repository {repo} is gated. Ask for access on its page on the Hugging Face Hub, and log "
             "in with `hf auth login`. Or give a local copy."
         ) from error
     except Exception as error:  # the client raises its own types, its HTTP library's and OSError
+        hint = f" A dataset's address is {DATASETS}{repo}." * (setting == "data.path" and not kind)
         raise UserError(
             f"{setting}: {reference} {'' if explicit else 'is no local path, and '}cannot be downloaded from "
-            f"the Hugging Face Hub: {summary(error)}. Check the name and the connection, or give a local copy."
+            f"the Hugging Face Hub: {summary(error)}. Check the name and the connection, or give a local copy.{hint}"
         ) from error
     if not path.exists():
         raise UserError(f"{setting}: the repository {repo} has no {inner}. Check the path.")

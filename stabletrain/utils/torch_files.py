@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy._core import multiarray
-from safetensors.torch import load_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
 
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.inert_pickle import read_inert
@@ -44,6 +45,7 @@ _OTHER_KINDS = {
     rb"\xfd7zXZ": f"it is compressed with xz. {_UNPACK}",
     rb"\x28\xb5\x2f\xfd": f"it is compressed with zstd. {_UNPACK}",
     rb"7z\xbc\xaf": f"it is a 7z archive. {_UNPACK}",
+    rb"GGUF": "it is a GGUF file, whose weights are for another program. Name the safetensors that it was made from",
     rb"Rar!": f"it is a RAR archive. {_UNPACK}",
     rb".{257}ustar": f"it is a tar archive. {_UNPACK}",
     rb"\s*<(?i:!doctype|html)": "it is a web page, as a failed download leaves. Download the file itself",
@@ -78,6 +80,21 @@ def read_torch_file(path: Path, what: str) -> Any:
         return _load(path)
     except Exception as error:  # damaged input raises nearly any type
         raise UserError(f"{path} cannot be read as {what}: {_cause(path, error)}.") from error
+
+
+def read_safetensors(path: Path) -> dict[str, torch.Tensor]:
+    require_not_lfs_pointer(path)
+    try:
+        path.open("rb").close()  # safetensors reports a file that we may not read as missing
+        return load_file(path)
+    except PermissionError as error:
+        raise UserError(f"{path} cannot be read: {summary(error)}. Ask its owner to run `chmod a+r` on it.") from error
+    except (SafetensorError, OSError) as error:
+        raise UserError(f"{path} is missing, truncated or damaged: {summary(error)}. Copy it again.") from error
+
+
+def write_safetensors(tensors: Mapping[str, torch.Tensor], path: Path, header: dict[str, str] | None = None) -> None:
+    save_file({name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}, path, header)
 
 
 def _cause(path: Path, error: Exception) -> str:

@@ -1,8 +1,10 @@
 """A codec: the frozen autoencoder between a backbone's latents and everything else, which sees pixels."""
 
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from stabletrain.utils.errors import UserError
+from stabletrain.utils.hub import is_reachable
 from stabletrain.utils.pixels import size_text
 from stabletrain.utils.randomness import Noise
 from stabletrain.utils.torch_files import tensors_sha256
@@ -52,6 +55,7 @@ class Codec(ABC):
         if reference and (local := Path(reference).expanduser()).exists():
             reference = os.path.normpath(local.absolute())
         self.reference, self.sha256, self.options = reference, sha256, options
+        self.kept: Path | None = None  # a folder that `save` wrote with the model, which comes before `reference`
         self._network: nn.Module | None = None
 
     @abstractmethod
@@ -82,26 +86,42 @@ class Codec(ABC):
     def __deepcopy__(self, memo: dict[int, Any]) -> "Codec":
         return self
 
+    def _use(self, reference: str) -> nn.Module:
+        # The first use may come in the middle of a step, which must not notice.
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+            network = self._open(reference).eval().requires_grad_(False)
+        found = tensors_sha256(network.state_dict())
+        if self.sha256 not in (None, found):
+            raise UserError(
+                f"model.autoencoder: {reference} (sha256 {found[:16]}) is not the autoencoder that this model "
+                f"was trained with (sha256 {str(self.sha256)[:16]}). Name that one."
+            )
+        self._network, self._source, self.sha256 = network, Path(reference), found
+        return network
+
     def open(self) -> nn.Module:
         """The network, which is read on the first call. From then on `sha256` is known."""
         if self._network is not None:
             return self._network
+        if self.kept:
+            alone = list(self.kept.glob("*"))
+            copy = str(alone[0] if len(alone) == 1 else self.kept)
+            if not (self.reference and is_reachable(self.reference)):
+                return self._use(copy)
+            with suppress(UserError):  # a damaged copy gives way to the original, which has the same hash
+                return self._use(copy)
         if self.reference is None:
             raise UserError(
                 "This model draws latents, and needs its autoencoder to see or show pixels. Say where that lies, "
                 "with model.autoencoder=PATH; in Python, load(..., autoencoder=PATH)."
             )
-        # The first use may come in the middle of a step, which must not notice.
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-            network = self._open(self.reference).eval().requires_grad_(False)
-        found = tensors_sha256(network.state_dict())
-        if self.sha256 not in (None, found):
-            raise UserError(
-                f"model.autoencoder: {self.reference} (sha256 {found[:16]}) is not the autoencoder that this model "
-                f"was trained with (sha256 {str(self.sha256)[:16]}). Name that one."
-            )
-        self._network, self.sha256 = network, found
-        return network
+        return self._use(self.reference)
+
+    def save(self, folder: Path) -> None:
+        """Fill an empty `folder`. `_open` will be given the one thing in it, or the folder if there are several."""
+        self.open()
+        copy: Callable[[Path, Path], Any] = shutil.copytree if self._source.is_dir() else shutil.copyfile
+        copy(self._source, folder / self._source.name)
 
     def stored(self) -> dict[str, Any]:
         """The arguments that build it again."""

@@ -17,6 +17,7 @@ from stabletrain.models.codecs.conditions import Conditions
 from stabletrain.models.codecs.latent_training import predict_latents
 from stabletrain.models.codecs.latent_world import LatentWorld
 from stabletrain.utils.errors import UserError
+from stabletrain.utils.hub import is_reachable
 from stabletrain.utils.randomness import Noise
 
 
@@ -89,8 +90,14 @@ class LatentModel(WorldModel, ActionTable, Guided, Revising):
         return self.codec.stride > 1 or type(self.codec).draw is not Codec.draw
 
     def change_codec(self, **changes: Any) -> None:
-        """Replace some of `codec.stored()`, such as its `reference`."""
-        self.codec = type(self.codec)(**self.codec.stored() | changes)
+        """Replace some of `codec.stored()`, such as its `reference`.
+
+        The model's own copy stays in use, unless the reference is to another place that exists.
+        """
+        old, new = self.codec, type(self.codec)(**self.codec.stored() | changes)
+        if new.reference == old.reference or not is_reachable(str(new.reference)):
+            new.kept = old.kept
+        self.codec = new
 
     def pin_codec(self) -> None:
         """Open the autoencoder, check that it fits, and record its hash, so that no other is taken for it later."""

@@ -63,11 +63,6 @@ def _require_supported(tensors: Mapping[str, Tensor], path: Path) -> None:
         raise UserError(
             f"{path} draws frames of {len(last)} channel(s), which is unsupported. Use a model of RGB frames."
         )
-    if any(key.startswith("extensions.") for key in tensors):
-        raise UserError(
-            f"{path} holds the weights of stabletrain's methods, without their settings. Name the run's folder, "
-            "its step-N.ckpt or an export."
-        )
 
 
 def infer_network(tensors: Mapping[str, Tensor], part: str) -> dict[str, Any]:

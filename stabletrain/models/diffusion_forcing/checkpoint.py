@@ -40,26 +40,27 @@ def _state(content: Any) -> dict[str, Tensor]:
     return unwrapped(content.get("state_dict", content) if isinstance(content, Mapping) else None)
 
 
+def _variant(state: Mapping[str, Tensor]) -> str | None:
+    """The one whose U-Net a whole checkpoint holds."""
+    unets = {variant: dict(pairs)["unet."] for variant, pairs in PREFIXES.items()}
+    return next((variant for variant, unet in unets.items() if plain_name(f"{unet}init_conv.weight") in state), None)
+
+
 def recognise(content: Any) -> Any:
     state = _state(content)
-    whole = any(key.startswith(("diffusion_model.", "transition_model.")) for key in state)
-    return content if whole or missing_prefix(state) else None
+    return content if _variant(state) or missing_prefix(state) else None
 
 
-def _our_tensors(state: Mapping[str, Tensor], path: Path) -> tuple[str, dict[str, Tensor]]:
+def _our_tensors(state: Mapping[str, Tensor]) -> tuple[str, dict[str, Tensor]]:
     """The variant, and the tensors under our plain names."""
-    for variant, pairs in PREFIXES.items():
-        if plain_name(f"{dict(pairs)['unet.']}init_conv.weight") in state:
-            back = [(plain_name(theirs), ours) for ours, theirs in pairs]
-            return variant, {
-                renamed(key, back): tensor[:, :, 0] if tensor.ndim == 5 else tensor
-                for key, tensor in state.items()
-                if key != UNUSED and not key.startswith("validation_")
-            }
-    raise UserError(
-        f"{path} is a planning or time-series checkpoint of Diffusion Forcing, and draws no frames. "
-        "Name a video checkpoint, such as dmlab.ckpt."
-    )
+    variant = _variant(state)
+    assert variant is not None
+    back = [(plain_name(theirs), ours) for ours, theirs in PREFIXES[variant]]
+    return variant, {
+        renamed(key, back): tensor[:, :, 0] if tensor.ndim == 5 else tensor
+        for key, tensor in state.items()
+        if key != UNUSED and not key.startswith("validation_")
+    }
 
 
 def _recurrent_network(shapes: Mapping[str, torch.Size], path: Path) -> dict[str, Any]:
@@ -137,7 +138,7 @@ def _frame_size(shapes: Mapping[str, torch.Size], resolution: Any, path: Path) -
 def from_checkpoint(content: Any, path: Path) -> tuple[ForcingModel, str]:
     state, put_in = _state(content), ""
     prefix = missing_prefix(state) or ""
-    variant, tensors = _our_tensors({prefix + key: tensor for key, tensor in state.items()}, path)
+    variant, tensors = _our_tensors({prefix + key: tensor for key, tensor in state.items()})
     shapes = {key.removeprefix("unet."): tensor.shape for key, tensor in tensors.items()}
     try:
         width, stack = shapes["init_conv.weight"][0], _frame_stack(shapes, variant, path)
@@ -194,9 +195,9 @@ def new_model(architecture: Architecture, space: ActionSpace | None, seed: int) 
     return model
 
 
-for _variant, _model in MODELS.items():
+for _name, _model in MODELS.items():
     register_backbone(
-        _variant,
+        _name,
         title=TITLE,
         new=lambda settings, space, seed: new_model(settings.new, space, seed),
         file_in_run=file_in_run,

@@ -1,18 +1,18 @@
 """NWM's autoencoder: Stable Diffusion's, which is diffusers' `AutoencoderKL`."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from stabletrain.models.codecs.codec import Codec
-from stabletrain.models.diffusers_folders import read_network
+from stabletrain.models.diffusers_folders import locate_weights, read_network, write_network
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.hub import SCHEME, locate
+from stabletrain.utils.hub import SCHEME
 from stabletrain.utils.randomness import Noise
 
 REPOSITORY = f"{SCHEME}stabilityai/sd-vae-ft-ema"
-FILES = ("config.json", "diffusion_pytorch_model.safetensors")
 CELL, CHANNELS = 8, 4
 SCALE = 0.18215  # gives latents a deviation of about 1
 
@@ -32,8 +32,7 @@ class StableDiffusionCodec(Codec):
     def _open(self, reference: str) -> nn.Module:
         from diffusers import AutoencoderKL
 
-        folder = locate(reference, "model.autoencoder", lambda inner: [str(inner / name) for name in FILES])
-        network = read_network(AutoencoderKL, folder, "model.autoencoder")
+        network = read_network(AutoencoderKL, locate_weights(reference, "model.autoencoder"), "model.autoencoder")
         found = {"cell": 2 ** (len(network.config.block_out_channels) - 1), "channels": network.config.latent_channels}
         if found != self.options:
             raise UserError(
@@ -42,6 +41,9 @@ class StableDiffusionCodec(Codec):
                 "or a folder with a copy of it."
             )
         return network
+
+    def save(self, folder: Path) -> None:
+        write_network(self.open(), folder)
 
     def _encode(self, network: Any, frames: Tensor) -> Tensor:
         posterior = network.encode(frames).latent_dist

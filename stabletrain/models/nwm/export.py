@@ -56,6 +56,6 @@ def write_checkpoint(path: Path, config: Mapping[str, Any], tensors: Mapping[str
     ours = {key: config[key] for key in ("action_space", "sampler", "licence")}
     ours |= {"heads": config["network"]["heads"], "autoencoder_sha256": config["autoencoder"]["sha256"]}
     written = write_upstream_pair(path, {"model": weights, "ema": weights, OURS: ours}, _settings(config))
-    if (reference := config["autoencoder"]["reference"]) != REPOSITORY:
-        say(f"Upstream's code always opens {REPOSITORY}. Unless {reference} is a copy of that, change the code.")
+    if config["autoencoder"]["reference"] != REPOSITORY:
+        say(f"Upstream's code always opens {REPOSITORY}. Unless this model's is a copy of that, change the code.")
     return written

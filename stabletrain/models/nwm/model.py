@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from diffusers.configuration_utils import register_to_config
@@ -49,7 +49,6 @@ class NwmModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
 
     upstream_format = "nwm"
     pads_context = True
-    _no_split_modules: ClassVar[list[str]] = ["CDiTBlock"]
 
     @register_to_config
     def __init__(

@@ -95,6 +95,8 @@ class FinalLayer(nn.Module):
 class CDiT(nn.Module):
     """`grid` is a latent's rows and columns of tokens. No tensor depends on `heads`, so it may be set later."""
 
+    _no_split_modules = ("CDiTBlock",)
+
     def __init__(
         self, channels: int, patch: int, grid: list[int], width: int, depth: int, context: int, heads: int
     ) -> None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stabletrain.models.codecs.codec import Codec
+from stabletrain.models.foreign_files import inner_network
 from stabletrain.models.oasis.attention import (
     attend,
     grid_angles,
@@ -21,7 +22,7 @@ from stabletrain.models.oasis.attention import (
     spatial_frequencies,
     split_heads,
 )
-from stabletrain.models.weights import assign_weights, depth_of, unwrapped
+from stabletrain.models.weights import assign_weights, depth_of
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.hub import locate
 from stabletrain.utils.torch_files import read_torch_file
@@ -29,6 +30,7 @@ from stabletrain.utils.torch_files import read_torch_file
 SCALE = 0.07843137255  # from the encoder's mean to a latent, whatever the patch
 EPSILON = 1e-6  # of every LayerNorm
 RELEASED_WIDTH, RELEASED_HEADS = 1024, 16  # of both networks
+FILE = "autoencoder.safetensors"
 TELLTALES = ("patch_embed.proj.weight", "post_quant_conv.weight")
 
 
@@ -114,6 +116,10 @@ def shape_of(tensors: dict[str, Tensor]) -> dict[str, int]:
     return {"width": width, "patch": patch, "channels": tensors["post_quant_conv.weight"].shape[1], **depths}
 
 
+def _is_autoencoder(tensors: dict[str, Tensor]) -> bool:
+    return [tensors[name].ndim for name in TELLTALES if name in tensors] == [4, 2]
+
+
 def _recorded_heads(path: Path) -> int | None:
     try:
         with safe_open(path, "pt") as file:
@@ -140,14 +146,14 @@ class OasisCodec(Codec):
 
     def _open(self, reference: str) -> nn.Module:
         path = locate(reference, "model.autoencoder", lambda inner: [str(inner)])
-        path = path / "autoencoder.safetensors" if path.is_dir() else path
-        tensors = unwrapped(read_torch_file(path, "an autoencoder (model.autoencoder)")) if path.is_file() else {}
-        if [tensors[name].ndim for name in TELLTALES if name in tensors] != [4, 2]:
+        path = path / FILE if path.is_dir() else path
+        content = read_torch_file(path, "an autoencoder (model.autoencoder)") if path.is_file() else {}
+        if not (found := inner_network(content, _is_autoencoder, path)):
             raise UserError(
                 f"model.autoencoder: {reference} holds no autoencoder of Oasis's kind. Name vit-l-20.safetensors, or "
                 "the out of a finished `stabletrain autoencoder`."
             )
-        shape = shape_of(tensors)
+        shape = shape_of(tensors := found[1])
         if shape["channels"] != self.options["channels"]:
             raise UserError(
                 f"model.autoencoder: {path} has latents of {shape['channels']} channels, and the model takes "
@@ -159,6 +165,10 @@ class OasisCodec(Codec):
         assign_weights(network, tensors, path)
         self.options = {"channels": shape["channels"], "heads": heads}
         return network
+
+    def save(self, folder: Path) -> None:
+        network: Any = self.open()
+        network.save(folder / FILE)
 
     def _encode(self, network: Any, frames: Tensor) -> Tensor:
         return network.encode(frames)

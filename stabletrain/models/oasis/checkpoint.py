@@ -15,7 +15,7 @@ from stabletrain.config.resolve import validate
 from stabletrain.config.yaml_files import read_yaml
 from stabletrain.models.backbone import register_backbone
 from stabletrain.models.oasis.actions import input_names, translation
-from stabletrain.models.oasis.autoencoder import RELEASED_HEADS, RELEASED_WIDTH, TELLTALES, check_heads
+from stabletrain.models.oasis.autoencoder import RELEASED_HEADS, RELEASED_WIDTH, check_heads
 from stabletrain.models.oasis.export import FORMAT, FREQUENCIES
 from stabletrain.models.oasis.model import NARROWEST_HEAD, OasisModel
 from stabletrain.models.oasis.options import TITLE, NewOasis, OasisOwn
@@ -51,10 +51,8 @@ def _named(folder: Path, stem: str) -> Path | None:
 
 
 def recognise(content: Any) -> dict[str, Tensor] | None:
-    """The autoencoder's file is recognised too, so as to say what it is."""
     tensors = unwrapped(content)
-    is_transformer = all(name in tensors and tensors[name].ndim == rank for name, rank in _SHAPING.items())
-    return tensors if is_transformer or all(name in tensors for name in TELLTALES) else None
+    return tensors if all(name in tensors and tensors[name].ndim == rank for name, rank in _SHAPING.items()) else None
 
 
 def with_our_names(tensors: dict[str, Tensor], path: Path) -> dict[str, Tensor]:
@@ -98,11 +96,6 @@ def _written_beside(path: Path) -> dict[str, Any] | None:
 
 
 def from_checkpoint(found: dict[str, Tensor], path: Path) -> tuple[OasisModel, str]:
-    if "x_embedder.proj.weight" not in found:
-        raise UserError(
-            f"{path} is Oasis's autoencoder. Give it as model.autoencoder, and the transformer, such as "
-            f"{TRANSFORMER}.safetensors, as the model."
-        )
     tensors = with_our_names(found, path)
     network, stored = shape_of(tensors), _written_beside(path)
     with init_empty_weights():
@@ -131,6 +124,7 @@ register_backbone(
     title=TITLE,
     new=new_model,
     file_in_run=lambda folder: _named(folder, TRANSFORMER),
+    hub_files=(f"{TRANSFORMER}.safetensors", f"{TRANSFORMER}.yaml", f"{TRANSFORMER}.autoencoder/*"),
     recognise=recognise,
     build=from_checkpoint,
 )(OasisModel)

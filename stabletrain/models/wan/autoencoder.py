@@ -1,16 +1,16 @@
 """Wan's autoencoder, diffusers' `AutoencoderKLWan`. It is causal in time, and makes one latent frame of four frames."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from stabletrain.models.codecs.codec import Codec
-from stabletrain.models.diffusers_folders import CONFIG, read_network
+from stabletrain.models.diffusers_folders import locate_weights, read_network, write_network
 from stabletrain.models.wan.options import STRIDE
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.hub import locate
 
 SETTING = "model.autoencoder"
 
@@ -37,8 +37,7 @@ class WanCodec(Codec):
     def _open(self, reference: str) -> nn.Module:
         from diffusers import AutoencoderKLWan
 
-        folder = locate(reference, SETTING, lambda inner: [str(inner / CONFIG), str(inner / "*.safetensors*")])
-        network = read_network(AutoencoderKLWan, folder, SETTING)
+        network = read_network(AutoencoderKLWan, locate_weights(reference, SETTING), SETTING)
         found = (network.config.z_dim, 2 ** sum(network.config.temperal_downsample), cell_of(network.config))
         if found != (wanted := (self.options["channels"], STRIDE, self.cell)):
             made, taken = (
@@ -52,6 +51,9 @@ class WanCodec(Codec):
         for name, key in (("mean", "latents_mean"), ("deviation", "latents_std")):
             network.register_buffer(name, torch.tensor(network.config[key], dtype=torch.float32)[:, None, None])
         return network
+
+    def save(self, folder: Path) -> None:
+        write_network(self.open(), folder, without=("mean", "deviation"))
 
     def _encode(self, network: Any, frames: Tensor) -> Tensor:
         latents = network.encode(frames.transpose(1, 2)).latent_dist.mode().transpose(1, 2)

@@ -15,12 +15,14 @@ from stabletrain.models.base import FORMAT
 from stabletrain.models.capabilities import HiddenKernels, LongerContext, NewActions, RestorableContext
 from stabletrain.models.codecs.conditions import Conditions
 from stabletrain.models.codecs.latent_model import LatentModel
+from stabletrain.models.diffusers_folders import CONFIG, saved_config
 from stabletrain.models.wan import flow
-from stabletrain.models.wan.autoencoder import WanCodec
+from stabletrain.models.wan.autoencoder import WanCodec, cell_of
 from stabletrain.models.wan.network import build_transformer, run_transformer
 from stabletrain.models.wan.options import STRIDE, TITLE, WanOwn, WanSettings, context_problem
 from stabletrain.models.wan.prompt import embed_prompt, read_embedding
 from stabletrain.utils.errors import UserError
+from stabletrain.utils.hub import locate
 from stabletrain.utils.randomness import Noise
 
 ACTION_WIDTH = 128  # of one action's embedding
@@ -144,6 +146,10 @@ class WanModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
 
     def configure(self, settings: ModelSettings) -> None:
         settings.require_only(TITLE)
+        if settings.autoencoder and not (self.codec.reference or self.codec.sha256):  # its cell was only a guess
+            found = saved_config(locate(settings.autoencoder, "model.autoencoder", lambda at: [str(at / CONFIG)]))
+            if "dim_mult" in found:
+                self.change_codec(cell=cell_of(found))
         super().configure(settings)
         own, heads = WanSettings.within(settings).wan, self.transformer.config.num_attention_heads
         if settings.heads not in (None, heads):

@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
-from stabletrain.loading import build_model, build_partial, model_config, save_model
-from stabletrain.models import partial_weights, shard_files
+from stabletrain import __version__
+from stabletrain.loading import EARLIER, build_model, build_partial, model_config, save_model
+from stabletrain.models import kept, partial_weights, shard_files
 from stabletrain.models.base import WorldModel
 from stabletrain.models.step_files import FORMAT
 from stabletrain.training.callbacks.logging import TrainingLog
@@ -77,6 +78,7 @@ def step_file_content(module: FineTuner, running_log: dict[str, float]) -> dict[
         "model": partial.describe(config) if partial else config,
         "other_parts": {} if partial else module.model.other_parts,
         "log": running_log,
+        "stabletrain": __version__,
     }
 
 
@@ -103,7 +105,9 @@ class Checkpoints(StepCallback):
     def _save_model(self, module: FineTuner) -> None:
         """Every rank must call this."""
         model, folder, critics = module.world_model, self.out / "model", files_of(module.critics)
-        write_on_first_rank("the model", lambda: save_model(model, folder, partial=module.partial, beside=critics))
+        write_on_first_rank(
+            "the model", lambda: save_model(model, folder, partial=module.partial, beside=critics, in_run=True)
+        )
 
     def _prune(self, step: int, keep: int) -> None:
         # Later ones can only be damaged ones that a resume passed over.
@@ -114,7 +118,25 @@ class Checkpoints(StepCallback):
         for folder in set(self.out.glob("checkpoints/step-*.shards")) - needed:
             shutil.rmtree(folder)
 
+    def _keep_inputs(self, model: WorldModel, module: FineTuner) -> None:
+        kept.keep_base(model, module.partial, self.out)
+        kept.keep_autoencoder(model, self.out / kept.AUTOENCODER)
+
+    def _keep_earlier_models(self) -> None:
+        """Partial runs of the first release have no copy of their base, which may be this run as it is now."""
+        step_file = checkpoint_files(self.out)[self.saved_step or 0]
+        if (self.out / EARLIER).exists() or "stabletrain" in torch.load(step_file, "cpu", weights_only=True, mmap=True):
+            return
+        with replacing(self.out / EARLIER) as new:
+            new.mkdir()
+            for folder in (*self.out.glob("model"), *self.out.glob("checkpoints/best")):
+                shutil.copytree(folder, new / folder.name)
+
     def at_start(self, module: FineTuner) -> None:
+        model = module.world_model
+        write_on_first_rank("the base and the autoencoder", lambda: self._keep_inputs(model, module))
+        if self.saved_step is not None and module.step < module.settings.steps and not module.partial:
+            write_on_first_rank("the earlier model", self._keep_earlier_models)
         self.save(module)
         # An interruption may have come between a checkpoint and its model/.
         if module.step > 0:

@@ -53,7 +53,7 @@ class StabilityCallback(StepCallback):
             self._score(self.test, module, model, step)
         if last and (best := read_best(self.out)) and 0 < best["step"] < step:
             base = module.partial.base.reference if module.partial else None
-            model = module.placed(read_checkpoint(str(self.out / BEST), base=base).model)
+            model = module.placed(read_checkpoint(str(self.out / BEST), base=base, insist=False).model)
             self._score(self.test, module, model, best["step"])
 
     at_start = after_step
@@ -96,4 +96,5 @@ class StabilityCallback(StepCallback):
                 "mean": score["mean"],
                 "undefined": score["undefined"],
             }
-            save_model(module.world_model, self.out / BEST, {"best.json": json.dumps(note)}, partial=module.partial)
+            notes = {"best.json": json.dumps(note)}
+            save_model(module.world_model, self.out / BEST, notes, partial=module.partial, in_run=True)

@@ -5,7 +5,6 @@ Those are few, and methods read them outside any call of the network, where FSDP
 
 import copy
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,17 +12,11 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
-from torch.utils.checkpoint import checkpoint
 
 from stabletrain.models.base import WorldModel
+from stabletrain.models.runner import blocks_of, recomputed
 from stabletrain.models.shard_files import Pieces
 from stabletrain.training.sharding.turns import TURNS
-
-
-def blocks_of(model: nn.Module) -> list[nn.Module]:
-    """Its modules of the classes that it, or a network in it, names in diffusers' `_no_split_modules`."""
-    names = {name for module in model.modules() for name in getattr(module, "_no_split_modules", None) or ()}
-    return [module for module in model.modules() if type(module).__name__ in names]
 
 
 class Root(nn.Module):
@@ -52,7 +45,7 @@ def sharded_copy(whole: WorldModel, mesh: DeviceMesh, recompute: bool = False) -
     blocks: list[Any] = blocks_of(model)
     for number, block in enumerate(blocks):
         if recompute:
-            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+            block.forward = recomputed(block.forward)
         fully_shard(block, mesh=mesh, reshard_after_forward=True)
         # By default FSDP fetches whichever block ran before this one, which need not be the same on every rank.
         block.set_modules_to_backward_prefetch([blocks[max(0, number - 1)]])

@@ -2,8 +2,8 @@
 
 from stabletrain.config.schema import Config
 from stabletrain.models.base import WorldModel
+from stabletrain.models.runner import blocks_of
 from stabletrain.training.module import FineTuner
-from stabletrain.training.sharding.blocks import blocks_of
 from stabletrain.training.sharding.module import ShardedFineTuner
 from stabletrain.utils.errors import UserError
 
