@@ -160,6 +160,7 @@ def test_importing_again_keeps_the_split_and_every_episode(cli):
         clip(Path("clips"), name)
     assert "stray.mp4 lies beside the train and test" in cli(*command, status=2).err
     Path("clips/stray.mp4").unlink()
+    Path("clips/stray.csv").unlink()
     cli(*command)
     Path("clips/Train/a.mp4").unlink()
     assert "such as Train/a" in cli(*command, status=2).err

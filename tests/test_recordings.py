@@ -274,7 +274,7 @@ def test_poses_without_a_pitch_are_level(run):
     video(range(3))
     log(go=[1, 1], turn=[0, 0], x=[1, 5], y=[2, 6], z=[3, 7], yaw=[4, 8], roll=["", ""])
     said = run()[2]
-    assert "no pitch, which is taken to be 0" in said and "last frame has no pose" in said
+    assert "no pitch, which is taken to be 0" in said and "1 of its frames have no pose" in said
     assert EpisodeStore(Path("store")).poses(0).tolist() == [[1, 2, 3, 4, 0], [5, 6, 7, 8, 0]]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stabletrain.config.fields import Count, Names, Section, Size, Text
+from stabletrain.config.fields import Count, Names, OneOrMore, Section, Size, Text
 from stabletrain.config.recording import RecordCommand as DoomRecordCommand
 
 
@@ -17,7 +17,31 @@ class RecordCommand(DoomRecordCommand):
     """For `gymnasium.make`."""
 
 
-class ImportCommand(Section):
+Seconds = Annotated[float, Field(ge=-1e6, le=1e6)]
+
+
+class PoseConvention(Section):
+    pose_angles: Literal["degrees", "radians"] = "degrees"
+    """The unit of yaw, pitch and roll."""
+    pose_negate: Annotated[list[Literal["yaw", "pitch", "roll"]], OneOrMore] = Field(default=[])
+    """The angles that grow the other way: yaw to the right, pitch upwards, or roll anticlockwise."""
+    pose_world: list[Literal["x", "y", "z", "-x", "-y", "-z"]] = Field(default=["x", "y", "z"])
+    """The world's axes that point ahead at a yaw of 0, to the left of that, and up."""
+    pose_camera: Literal["opencv", "opengl", "ros", "unity", "unreal"] = "opencv"
+    """Whose axes the camera of a matrix or a quaternion has."""
+    pose_inverse: bool = False
+    """Matrices and quaternions lead from the world to the camera."""
+    pose_quaternion: Literal["xyzw", "wxyz"] = "xyzw"
+    """The order of a quaternion whose numbers have no names."""
+
+    @model_validator(mode="after")
+    def _three_axes(self) -> Self:
+        if sorted(axis[-1] for axis in self.pose_world) != ["x", "y", "z"]:
+            raise ValueError("pose_world names each of x, y and z once, as in [x,-z,y]")
+        return self
+
+
+class ImportCommand(PoseConvention):
     actions: Text
     """The action space: a YAML file, or a shipped one."""
     out: Text = "data/imported"
@@ -30,10 +54,18 @@ class ImportCommand(Section):
     """Make one step of so many. Axes add up over it, and buttons are held."""
     align: Literal["auto", "rows", "time"] = "auto"
     """`rows` pairs row t with frame t whatever their times. `time` goes by times, even with a row for each frame."""
-    log_offset: Annotated[float, Field(ge=-1e6, le=1e6)] | None = None
+    log_offset: Seconds | None = None
     """Seconds from a timestamped table's first row to its video's first frame. Unset: they must last equally long."""
+    poses: Text | None = None
+    """Each clip's file of poses, with `*` for the clip's name; or `none`. Unset: `*.poses.csv` and the like."""
+    pose_offset: Seconds | None = None
+    """Seconds from the first pose in such a file to the first frame. Unset: by their timestamps."""
+    check_poses: bool = True
+    """Refuse poses that do not fit how the picture moves. Turn it off for poses that are not the camera's."""
+    tone_map: bool = False
+    """Turn HDR videos into SDR. Without it, they are refused."""
     ignore: Names = Field(default=[])
-    """Columns, and names inside cells, to leave out. `*` stands for any text."""
+    """Columns, names inside cells, and tables to leave out. `*` stands for any text."""
     skip_bad: bool = False
     """Leave out and count the episodes that cannot be read, in place of stopping at the first."""
 
@@ -41,6 +73,7 @@ class ImportCommand(Section):
     def _one_way_to_step(self) -> Self:
         if self.rate and self.stride > 1:
             raise ValueError("rate and stride both set the length of a step; keep one of them")
-        if self.log_offset is not None and self.align == "rows":
-            raise ValueError("align=rows uses no times, so log_offset would do nothing; keep one of them")
+        for name in ("log_offset", "pose_offset"):
+            if getattr(self, name) is not None and self.align == "rows":
+                raise ValueError(f"align=rows uses no times, so {name} would do nothing; keep one of them")
         return self

@@ -8,7 +8,7 @@ from typing import TypeVar
 from stabletrain.config.data import DataSettings
 from stabletrain.config.extending import add_section
 from stabletrain.config.fields import Section
-from stabletrain.data.formats import csgo_hdf5, diamond_episodes, spawn, teco
+from stabletrain.data.formats import csgo_hdf5, diamond_episodes, nwm, spawn, teco
 from stabletrain.data.formats.loopnav import clips
 from stabletrain.data.store import Source
 from stabletrain.utils.plugins import claim
@@ -48,6 +48,7 @@ def find_source(path: Path, frame_size: Sequence[int], settings: DataSettings) -
     return None
 
 
+register_reader("nwm")(nwm.find)
 register_reader("teco")(teco.find)
 register_reader("spawn")(spawn.find)
 register_reader("csgo")(csgo_hdf5.find)

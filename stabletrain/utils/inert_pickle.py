@@ -1,14 +1,17 @@
-"""Reading a `torch.save` file that holds OmegaConf objects, which `weights_only` cannot be taught.
+"""Reading pickles without running them: `torch.save` files with OmegaConf objects, and NumPy's arrays.
 
-Only ordered dicts and tensors are built. The OmegaConf classes become inert placeholders, and any other is refused.
+Only ordered dicts, tensors and arrays are built. The OmegaConf classes become inert placeholders, and any other is
+refused.
 """
 
 import pickle
+import re
 import zipfile
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -81,3 +84,53 @@ class _Reader(pickle.Unpickler):
 def read_inert(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:
         return _Reader(archive).load()
+
+
+class _NumPyObject:
+    """Stands for an array, a scalar or a type, and keeps what it would have been made of."""
+
+    kind: str
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _ArrayReader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        known = (
+            r"numpy\.(ndarray|dtype|_?core\.(multiarray\.(_reconstruct|scalar)|numeric\._frombuffer))|_codecs\.encode"
+        )
+        if not re.fullmatch(known, f"{module}.{name}"):
+            raise pickle.UnpicklingError(f"GLOBAL {module}.{name} is not allowed")
+        return type("NumPyObject", (_NumPyObject,), {"kind": name})
+
+
+def _built(value: Any) -> Any:
+    """Arrays are made from their bytes or, where they hold objects, from those."""
+    if not isinstance(value, _NumPyObject):
+        return [_built(item) for item in value] if isinstance(value, list | tuple) else value
+    if value.kind == "encode":
+        return value.arguments[0]
+    if value.kind == "scalar":
+        (dtype, content), shape, order = value.arguments, (), "C"
+    elif value.kind == "_frombuffer":
+        content, dtype, shape, order = value.arguments[:4]
+    else:
+        _, shape, dtype, is_fortran, content = value.state
+        order = "F" if is_fortran else "C"
+    content = _built(content)
+    if isinstance(content, list):
+        return np.array(content, float).reshape(*shape, -1)
+    raw = content.encode("latin1") if isinstance(content, str) else content
+    return np.frombuffer(raw, dtype.state[1] + dtype.arguments[0]).reshape(shape, order="F" if order == "F" else "C")
+
+
+def read_arrays(path: Path, *keys: str) -> list[np.ndarray]:
+    """The floats under `keys`, in a pickled dictionary of NumPy's arrays or of lists."""
+    with path.open("rb") as file:
+        content = _ArrayReader(file, encoding="latin1").load()
+    return [np.array(_built(content[key]), float) for key in keys]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from stabletrain.config.actions import ActionSpace
-from stabletrain.data.importing import vpt
+from stabletrain.data.importing import events, vpt
 from stabletrain.data.importing.cells import flattened, items_in, unpacked
 from stabletrain.data.importing.pose_tables import POSE, pose_columns
 from stabletrain.data.importing.tables import Table, key, read_table
@@ -173,6 +173,8 @@ class ActionReader:
         table = read_table(path, [ACTION, *self.names, *COUNTERS, *POSE, *HELD, *TIMES, *sorted(lists)], ACTION, frames)
         if vpt.is_vpt(table, self.names):
             table = vpt.translated(table)
+        elif table.nulls:
+            raise table.fault(table.rows[table.nulls[0]][0], "it is null. Fill it in, or remove it.")
         for _, cells in table.rows:
             for column in [column for column, cell in cells.items() if isinstance(cell, dict) and column != ACTION]:
                 cells |= flattened({column: cells.pop(column)})
@@ -180,7 +182,15 @@ class ActionReader:
             for _, cells in table.rows:
                 for column in ignored:
                     cells.pop(column, None)
-        return table
+        return events.held_states(table, self.names, [key(name) for name in self.units])
+
+    def names_actions(self, path: Path) -> bool:
+        """Whether this is a table of actions at all."""
+        try:
+            columns = self.table(path).columns()
+        except UserError:
+            return False
+        return any(column in (ACTION, *self.names) or _lists_held(column) for column in columns)
 
     def _held_columns(self, table: Table, given: list[str], by_column: bool) -> list[str]:
         """The lists that are read: those that name an action, or all of them where a button has no other source."""

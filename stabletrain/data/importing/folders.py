@@ -1,130 +1,134 @@
 """`stabletrain import`: videos or folders of pictures, each with a table of actions, into an episode store."""
 
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import torch
+from typing import Any, NoReturn
 
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.commands import ImportCommand
 from stabletrain.data.formats.file_lists import stamp, visible_files
 from stabletrain.data.importing.action_tables import ActionReader
-from stabletrain.data.importing.pose_tables import POSE, pose_columns, poses_in
-from stabletrain.data.importing.resampling import Resampler, poses_at
-from stabletrain.data.importing.tables import SUFFIXES, Table, read_table
-from stabletrain.data.importing.timeline import Alignment
-from stabletrain.data.importing.timestamps import check_order, time_column
-from stabletrain.data.importing.videos import find_clips, outline, read_timed_frames
+from stabletrain.data.importing.pictures import PICTURES
+from stabletrain.data.importing.pose_conventions import WrongConventionError
+from stabletrain.data.importing.pose_tables import NWM_FILE, holds_poses
+from stabletrain.data.importing.recordings import Recording, read_recording, require_keepable
+from stabletrain.data.importing.tables import SUFFIXES
+from stabletrain.data.importing.videos import find_clips, outline
 from stabletrain.data.store import INDEX, Episode, EpisodeStore, Preview, Source, stored_names, write_new_store
 from stabletrain.data.store.layout import recording_of
+from stabletrain.data.store.writing import store_folder
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
-from stabletrain.utils.pixels import shrink, size_text
+from stabletrain.utils.pixels import size_text
 from stabletrain.utils.terminal import say
 
-READER_VERSION = 2  # raise it when the same files give other episodes, so that importing again reads them anew
+READER_VERSION = 3  # raise it when the same files give other episodes, so that importing again reads them anew
 MOST_NOTES = 20
-LARGEST_KEPT = 320  # a side; no backbone here trains on larger frames, and their store would be huge
 _HELD_OUT = {"train": False, "training": False, "test": True, "val": True, "valid": True, "validation": True}
+
+
+def _stem(clip: Path) -> str:
+    return clip.name if clip.is_dir() else clip.stem
 
 
 def _table_names(clip: Path, kind: str) -> list[tuple[Path, str]]:
     """Where a clip's actions or poses may be: a folder, and a file name without its suffix."""
-    stem = (clip.name if clip.is_dir() else clip.stem).lower()
+    stem = _stem(clip).lower()
     names = [f"{stem}{joint}{kind}" for joint in "._-"] + [stem] * (kind == "actions")
     return [*((clip.parent, name) for name in names), (clip, kind)]
 
 
-def _require_keepable(clip: Path, own: Sequence[int], size: Sequence[int] | None) -> None:
-    if size is None and max(own) > LARGEST_KEPT:
-        raise UserError(f"{clip} is {size_text(own)}. Set frame_size=[H,W] to the model's size.")
+def _named_poses(clip: Path, folder: Path, pattern: str) -> list[Path]:
+    """The file that `poses=pattern` names in the clip's own folder, or else in the nearest one above it."""
+    places = (
+        place / pattern.replace("*", _stem(clip)) for place in (clip, *clip.parents) if place.is_relative_to(folder)
+    )
+    return list(filter(Path.is_file, places))[:1]
 
 
-def _frames(clip: Path, size: Sequence[int] | None, scratch: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    """The frames, and the seconds from the first to each, where the clip has such times.
+def _recordings(folder: Path, files: list[Path], command: ImportCommand) -> list[Recording]:
+    index: dict[tuple[Path, str], list[Path]] = {}
+    for path in files:
+        if path.suffix.lower() in SUFFIXES:
+            index.setdefault((path.parent, path.stem.lower()), []).append(path)
+    found: dict[tuple[Path, str], Recording] = {}
+    for clip in find_clips(folder, arrays=False):
+        actions, poses = ([p for at in _table_names(clip, k) for p in index.get(at, [])] for k in ("actions", "poses"))
+        if command.poses not in (None, "none"):
+            poses = _named_poses(clip, folder, command.poses or "")
+        elif not poses and (clip / NWM_FILE).is_file():
+            poses = [clip / NWM_FILE]
+        actions = [path for path in actions if path not in poses]
+        name = (clip if clip.is_dir() else clip.with_suffix("")).relative_to(folder).as_posix()
+        recording = Recording(name, [], actions, [] if command.poses == "none" and actions else poses)
+        found.setdefault((clip.parent, _stem(clip).lower()), recording).clips.append(clip)
+    if not found:
+        raise UserError(f"{folder} holds no videos or folders of pictures. Check the path.")
+    return list(found.values())
 
-    They are spooled through a file, so that a long video takes no more memory than a short one.
-    """
-    shape, times = None, []
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        for time, frame in read_timed_frames(clip):
-            _require_keepable(clip, frame.shape[1:], size)
-            small = shrink(torch.tensor(frame), size).numpy() if size else frame
-            file.write(small.tobytes())
-            shape = small.shape
-            times.append(time)
-        if shape is None:
-            raise UserError(f"{clip} holds no frames. Write it again, or move it away.")
-        file.flush()
-        frames = np.memmap(file, np.uint8, "r+").reshape(-1, *shape)
-    shown = np.sort(np.array(times, float))  # AVI gives them in the order of decoding, and None becomes NaN
-    return frames, shown - shown[0] if (np.diff(shown) > 0).all() else None
+
+def _require_named_poses(recordings: list[Recording], pattern: str) -> None:
+    owners: dict[Path, str] = {}
+    for recording in recordings:
+        for path in recording.poses:
+            if (other := owners.setdefault(path, recording.name)) != recording.name:
+                raise UserError(
+                    f"poses={pattern} gives {path} to both {other} and {recording.name}. Give each clip a file of its "
+                    "own, and write * for the clip's name."
+                )
+    if not owners:
+        raise UserError(f"poses={pattern} names no file beside any clip. Correct it.")
 
 
-def _gathered(frames: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """`frames[chosen]` without a copy in memory: they are moved together, over the frames between them."""
-    for place, frame in enumerate(chosen, chosen[0]):
-        if place != frame:
-            frames[place] = frames[frame]
-    return frames[chosen[0] : chosen[0] + len(chosen)]
+def _unclaimed(
+    folder: Path, files: list[Path], recordings: list[Recording], reader: ActionReader, command: ImportCommand
+) -> dict[Path, str]:
+    """The tables of actions or of poses that no clip claims, each with its problem."""
+    claimed = {path for recording in recordings for path in (*recording.clips, *recording.actions, *recording.poses)}
+    problems = {}
+    for path in files:
+        if path in claimed:
+            continue
+        leave_out = f'leave it out with "ignore=[{path.name}]"'
+        if path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".npy" and reader.names_actions(path):
+            alike = [other.name for other in path.parent.iterdir() if other.stem == path.stem and other != path]
+            unread = f", and {alike[0]} is none that can be read" if alike else ""
+            problems[path] = (
+                f"{path} holds actions, but no clip has its name{unread}. Put a video beside it, or a folder that "
+                f"holds only one series of pictures; or {leave_out}."
+            )
+        elif command.poses != "none" and holds_poses(path, path.relative_to(folder).as_posix()):
+            stems = [stem for r in recordings if (stem := _stem(r.clips[0])) in path.name]
+            place = "" if any(r.clips[0].is_relative_to(path.parent) for r in recordings) else f"{path.parent.name}/"
+            pattern = place + (path.name.replace(max(stems, key=len), "*", 1) if stems else path.name)
+            problems[path] = (
+                f'{path} seems to hold poses, but no clip claims it by name. Read it with "poses={pattern}", '
+                f"{leave_out}, or import no poses with poses=none."
+            )
+    return problems
+
+
+def _refuse(problem: str) -> NoReturn:
+    raise UserError(problem)
+
+
+def _read(recording: Recording, reader: ActionReader, command: ImportCommand, scratch: Path) -> list[Episode]:
+    try:
+        return read_recording(recording, reader, command, scratch)
+    except UserError as error:
+        if command.skip_bad:
+            raise
+        raise UserError(str(error), "skip_bad=true leaves out the clips that cannot be read.") from error
 
 
 def _stored_bytes(clip: Path, command: ImportCommand, actions: int) -> int:
     count, seconds, own = outline(clip)
-    _require_keepable(clip, own, command.frame_size)
+    require_keepable(clip, own, command.frame_size)
     height, width = command.frame_size or own
     steps = seconds * command.rate if seconds and command.rate else count / command.stride
     return round(steps * (3 * height * width + 4 * actions))
-
-
-def _poses(own: list[Path], table: Table, reader: ActionReader, frames: int) -> tuple[np.ndarray | None, bool]:
-    """From the clip's `own` table of poses, or else that of its actions. True if they are by row, not by frame."""
-    if not own:
-        columns = pose_columns(table, reader.names)
-        return (poses_in(table, columns), True) if columns else (None, False)
-    placed = read_table(own[0], [*POSE, "pose"], "pose", frames)
-    per_row = len(placed.rows) == len(table.rows) and len(placed.rows) not in (frames - 1, frames)
-    if len(placed.rows) != frames and not per_row:
-        raise UserError(f"{placed.path} has {len(placed.rows)} poses for {frames} frames. Give one for each.")
-    if not per_row:
-        check_order(placed)
-    poses = poses_in(placed)
-    table.notes += placed.notes
-    return poses, per_row
-
-
-def _read(
-    clip: Path,
-    name: str,
-    tables: dict[str, list[Path]],
-    reader: ActionReader,
-    command: ImportCommand,
-    split: bool | None,
-) -> list[Episode]:
-    """An episode for each stretch between the clip's gaps."""
-    if not tables["actions"]:
-        raise UserError(f"{clip} has no actions. Put {clip.stem}.csv, .jsonl or .npy beside it, or move it away.")
-    for found in tables.values():
-        if len(found) > 1:
-            raise UserError(f"{found[0]} and {found[1]} both belong to {clip.name}. Move one away.")
-    frames, shown = _frames(clip, command.frame_size, Path(command.out).expanduser())
-    table = reader.table(tables["actions"][0], len(frames))
-    poses, per_row = _poses(tables["poses"], table, reader, len(frames))
-    timeline = Alignment(clip, len(frames), shown, table, time_column(table, reader.names), command, per_row).timeline()
-    resampler, episodes = Resampler(reader.space, timeline, reader.vectors(table)), []
-    for number, (chosen, times) in enumerate(timeline.pieces, 1):
-        episode = Episode(name, _gathered(frames, chosen), resampler.actions(times), held_out=split)
-        if poses is not None:
-            episode.poses = poses_at(times, timeline.starts, poses) if per_row else poses[chosen]
-        if len(timeline.pieces) > 1:
-            episode.name, episode.recording = f"{name}#{number}", name
-        episodes.append(episode)
-    episodes[0].notes = [*timeline.notes, *table.notes]
-    return episodes
 
 
 def _keep_earlier(out: Path, names: list[str]) -> None:
@@ -136,33 +140,43 @@ def _keep_earlier(out: Path, names: list[str]) -> None:
         )
 
 
-def _source(folder: Path, command: ImportCommand) -> Source:
+def _source(folder: Path, out: Path, command: ImportCommand) -> Source:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give one that holds videos, or folders of pictures, with actions.")
     space = ActionSpace.named(command.actions)
-    index: dict[tuple[Path, str], list[Path]] = {}
-    for path in visible_files(folder):
-        if path.suffix.lower() in SUFFIXES:
-            index.setdefault((path.parent, path.stem.lower()), []).append(path)
-    clips = find_clips(folder, arrays=False)
-    if not clips:
-        raise UserError(f"{folder} holds no videos or folders of pictures. Check the path.")
-    names = [(clip if clip.is_dir() else clip.with_suffix("")).relative_to(folder).as_posix() for clip in clips]
-    splits = [_HELD_OUT.get(name.partition("/")[0].lower()) for name in names]
-    readers, previews, reader = {}, {}, ActionReader(space, command.ignore)
+    reader, store = ActionReader(space, command.ignore), out.resolve()
+    files = [
+        path
+        for path in visible_files(folder)
+        if path.suffix.lower() not in PICTURES and not path.resolve().is_relative_to(store)
+        if not any(fnmatchcase(path.name.lower(), pattern) for pattern in reader.ignore if "." in pattern)
+    ]
+    recordings = _recordings(folder, files, command)
+    splits = [_HELD_OUT.get(recording.name.partition("/")[0].lower()) for recording in recordings]
     has_split = {False, True} <= set(splits)
     if has_split and None in splits:
-        raise UserError(f"{clips[splits.index(None)]} lies beside the train and test folders. Move it into one.")
-    _keep_earlier(Path(command.out).expanduser(), names)
+        stray = recordings[splits.index(None)].clips[0]
+        raise UserError(f"{stray} lies beside the train and test folders. Move it into one.")
+    _keep_earlier(out, [recording.name for recording in recordings])
+    if command.poses and command.poses != "none":
+        _require_named_poses(recordings, command.poses)
+    unclaimed = _unclaimed(folder, files, recordings, reader, command)
+    if unclaimed and not command.skip_bad:
+        more = f"{len(unclaimed) - 5} more are left over. " * (len(unclaimed) > 5)
+        raise UserError(*list(unclaimed.values())[:5], f"{more}skip_bad=true leaves out all that no clip claims.")
     # All that decides what a clip's files become. What else the space declares is only copied into the header.
     meaning = [space.kind, space.names, space.units, space.idle, space.exclusive]
     manner = digest([READER_VERSION, meaning, has_split, command.model_dump(exclude={"actions", "out", "skip_bad"})])
-    for clip, name, split in zip(clips, names, splits, strict=True):
-        tables = {k: [p for at in _table_names(clip, k) for p in index.get(at, [])] for k in ("actions", "poses")}
-        files = [*(visible_files(clip) if clip.is_dir() else [clip]), *tables["actions"], *tables["poses"]]
-        key = stamp(*files, member=manner)
-        readers[key] = partial(_read, clip, name, tables, reader, command, split if has_split else None)
-        previews[key] = Preview(size=partial(_stored_bytes, clip, command, space.size))
+    readers: dict[str, Callable[[], list[Episode]]] = {}
+    previews = {}
+    for recording, split in zip(recordings, splits, strict=True):
+        recording.held_out = split if has_split else None
+        own = [file for clip in recording.clips for file in (visible_files(clip) if clip.is_dir() else [clip])]
+        key = stamp(*own, *recording.actions, *recording.poses, member=manner)
+        readers[key] = partial(_read, recording, reader, command, out)
+        previews[key] = Preview(size=partial(_stored_bytes, recording.clips[0], command, space.size))
+    for path, problem in unclaimed.items():
+        readers[stamp(path)], previews[stamp(path)] = partial(_refuse, problem), Preview(size=int)
     steps = [command.rate, command.stride] if command.rate or command.stride > 1 else []
     identity = [str(folder.absolute()), command.frame_size, space.names, space.units, has_split, *steps]
     origin = {"folder": digest(str(folder.absolute())), "form": [command.frame_size, *steps]}
@@ -193,13 +207,16 @@ def import_notes(store: EpisodeStore) -> list[str]:
 
 
 def import_folder(folder: Path, command: ImportCommand) -> None:
-    out = Path(command.out).expanduser()
-    write_new_store(out, _source(folder, command), "Importing")
+    out = store_folder(command.out)
+    try:
+        write_new_store(out, _source(folder, out, command), "Importing")
+    except WrongConventionError as error:
+        raise UserError(str(error)) from error
     store = EpisodeStore(out)
     for line in [*import_notes(store), *(f"Skipped: {problem}" for problem in store.skipped)]:
         say(line)
     say(
         f"Imported {len(store)} episodes, {store.lengths.sum():,} frames of {size_text(store.frame_size)}, "
         f"{'without' if store.poses(0) is None else 'with'} poses; skipped {len(store.skipped)}. "
-        f"Check them with: stabletrain inspect {out}"
+        f"Check them with: stabletrain inspect {command.out}"
     )

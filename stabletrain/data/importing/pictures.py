@@ -49,10 +49,9 @@ def pictures_in(folder: Path) -> tuple[list[Path], np.ndarray | None]:
 
 
 def is_animation(path: Path) -> bool:
-    if path.suffix.lower() not in ANIMATIONS & PICTURES:
-        return path.suffix.lower() in ANIMATIONS
-    with suppress(Exception), Image.open(path) as image:  # a damaged picture is named when it is read
-        return getattr(image, "is_animated", False)
+    if path.suffix.lower() in ANIMATIONS:
+        with suppress(Exception), Image.open(path) as image:  # a damaged picture is named when it is read
+            return getattr(image, "is_animated", False)
     return False
 
 

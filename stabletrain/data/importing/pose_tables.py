@@ -1,30 +1,83 @@
-"""The poses in a user's table: x, y, z, yaw, pitch and perhaps roll, or a 4×4 matrix."""
+"""The poses in a user's table: positions with angles or with quaternions, or matrices."""
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from stabletrain.data.importing.cells import unpacked
-from stabletrain.data.importing.tables import Table
-from stabletrain.geometry.projection import checked_full_poses
-from stabletrain.utils.errors import UserError
+from stabletrain.data.importing.cells import flattened, unpacked
+from stabletrain.data.importing.pose_conventions import quaternion_matrices
+from stabletrain.data.importing.tables import SUFFIXES, Table, read_table
+from stabletrain.data.importing.timestamps import COUNTERS, TIMES
+from stabletrain.geometry.projection import RIGID
+from stabletrain.utils.errors import UserError, summary
+from stabletrain.utils.inert_pickle import read_arrays
+from stabletrain.utils.lfs import require_not_lfs_pointer
 
 POSE = ("x", "y", "z", "yaw", "pitch")
-_FULL = (*POSE, "roll")
-_ENTRIES = tuple(f"entry {number} of the pose" for number in range(1, 17))
-_LEVEL = ("z", "pitch")  # a flat world leaves these out
+NWM_FILE = "traj_data.pkl"
+_QUATERNION = ("qx", "qy", "qz", "qw")
+_PLACES = [[form.format(axis) for axis in "xyz"] for form in ("{}", "t{}", "p{}", "pos_{}", "position.{}")]
+_COLUMNS = (*POSE, "roll", "pose", *_QUATERNION, *(name for names in _PLACES for name in names), *TIMES, *COUNTERS)
+_LISTED = (5, 6, 7, 12, 16)  # how many numbers a pose may have
+_NAMED_FOR_POSES = re.compile(
+    r"(?<![a-z])(poses?|traj|trajector(y|ies)|ground_?truth|odom(etry)?|extrinsics?|transforms)(?![a-z])"
+)
+_OTHER_TABLES = (".json", ".npz", ".pkl", ".pt", ".parquet", ".h5", ".hdf5", ".mat", ".xlsx", ".log", ".dat", ".bin")
 
 
-def pose_columns(table: Table, actions: Collection[str]) -> list[str]:
-    """The columns of a table of actions that give poses. Without x, y and yaw, none do."""
-    columns = [column for column in table.columns() if column not in actions]
+def pose_columns(table: Table, actions: Collection[str] = ()) -> list[str]:
+    """The columns that give poses, in our order. Without x, y, and a yaw or a quaternion, none do."""
+    columns = {*table.columns()} - {*actions}
     if "pose" in columns and str(table.rows[0][1].get("pose")).endswith(("]", ")")):  # not a word like "crouching"
         return ["pose"]
-    found = [name for name in _FULL if name in columns]
-    return found if set(POSE) - set(_LEVEL) <= set(found) else []
+    place = next((names for names in _PLACES if {*names[:2]} <= columns), None)
+    if place and {*place, *_QUATERNION} <= columns:
+        return [*place, *_QUATERNION]
+    return [*place, "yaw", "pitch", *{"roll"} & columns] if place and "yaw" in columns else []
+
+
+def _nwm_table(path: Path) -> Table:
+    """NWM keeps a position on the ground and a yaw in radians for each picture, whose name is its number."""
+    require_not_lfs_pointer(path)
+    try:
+        position, yaw = read_arrays(path, "position", "yaw")
+        places = zip(position.reshape(len(position), -1), np.degrees(yaw.flatten()), strict=True)
+        rows = [{"x": x, "y": y, "z": 0, "yaw": angle, "pitch": 0} for (x, y, *_), angle in places]
+    except Exception as error:  # a pickle can fail in any way
+        raise UserError(
+            f"{path} is no trajectory of NWM's, with the arrays position and yaw: {summary(error)}. Copy it again."
+        ) from error
+    return Table(path, [(number + 1, row | {"frame": number}) for number, row in enumerate(rows)])
+
+
+def read_poses(path: Path, frames: int | None = None) -> Table:
+    """Rows of bare numbers may begin with a timestamp, as TUM's do."""
+    if path.name == NWM_FILE:
+        return _nwm_table(path)
+    if path.suffix.lower() in _OTHER_TABLES:
+        raise UserError(f"{path} is of no kind that poses are read from. Save them as CSV, JSON Lines or .npy.")
+    table = read_table(path, _COLUMNS, "pose", frames, bare=True)
+    for _, cells in table.rows:
+        cells |= flattened({name: cell for name, cell in cells.items() if isinstance(cell, dict)})
+        if isinstance(numbers := cells.get("pose"), list) and len(cells) == 1 and len(numbers) in (8, 13, 17):
+            cells["timestamp"], cells["pose"] = numbers[0], numbers[1:]
+    return table
+
+
+def holds_poses(path: Path, name: str) -> bool:
+    """By its `name` within the folder of clips, or else by its content."""
+    suffix = path.suffix.lower()
+    if suffix in (".tum", ".kitti") or (
+        suffix in (*SUFFIXES, *_OTHER_TABLES) and _NAMED_FOR_POSES.search(name.lower())
+    ):
+        return True
+    with suppress(UserError):
+        return suffix in SUFFIXES and poses_in(read_poses(path)).size > 0
+    return False
 
 
 def _listed(cell: Any) -> Any:
@@ -36,33 +89,39 @@ def _listed(cell: Any) -> Any:
     return [value for row in values for value in row] if nested else values
 
 
-def poses_in(table: Table, columns: Collection[str] | None = None) -> np.ndarray:
-    """(rows, 5), or (rows, 6) with a roll, from `columns` or else from any.
-
-    A missing z or pitch is 0, which the table's notes then say.
-    """
-    given = table.columns() if columns is None else columns
-    level = [] if "pose" in given else [name for name in _LEVEL if name not in given]
-    rolls = "roll" in given and any(cells.get("roll") not in (None, "") for _, cells in table.rows)
-    names: tuple[str, ...] = _FULL if rolls else POSE
+def _numbers(table: Table, names: list[str], level: list[str]) -> np.ndarray:
     poses: list[list[float]] = []
     for line, cells in table.rows:
         try:
             each = [0 if name in level else cells[name] for name in names if name in level or name in cells]
-            values = _listed(cells.get("pose")) if "pose" in given else each
+            values = _listed(cells.get("pose")) if names == ["pose"] else each
         except ValueError as error:
             raise table.fault(line, f"pose cannot be read: {error}. Write it out in full.") from error
-        count = len(values) if isinstance(values, list) else 0
-        if "pose" in given and not poses:
-            names = next((form for form in (_FULL, _ENTRIES) if len(form) == count), POSE)
-        if count != len(names):
-            forms = f"{', '.join(POSE)} and perhaps roll, or a 4×4 matrix"
+        counts = [len(poses[0])] if poses else _LISTED if names == ["pose"] else [len(names)]
+        if not (names and isinstance(values, list) and len(values) in counts):
+            forms = f"{', '.join(POSE)} and perhaps roll; x, y, z, {', '.join(_QUATERNION)}; or a 4×4 matrix"
             raise table.fault(line, f"a pose is {forms}. Give all of it, in the same way in every row.")
-        poses.append([table.number(line, name, value) for name, value in zip(names, values, strict=True)])
+        poses.append([table.number(line, names[n % len(names)], value) for n, value in enumerate(values)])
     if level:
         table.notes.append(f"The poses have no {' and no '.join(level)}, which is taken to be 0.")
-    found = np.array(poses, np.float32).reshape(-1, len(names))
-    try:
-        return checked_full_poses(torch.from_numpy(found).view(-1, 4, 4)).numpy() if names == _ENTRIES else found
-    except UserError as error:
-        raise UserError(f"{table.path}: {error}") from error
+    return np.array(poses).reshape(len(poses), -1 if poses else 5)
+
+
+def poses_in(table: Table, actions: Collection[str] = ()) -> np.ndarray:
+    """Raw poses, as `pose_conventions` takes them. A missing z or pitch is 0, which the table's notes then say."""
+    names = pose_columns(table, actions)
+    if "roll" in names and all(cells.get("roll") in (None, "") for _, cells in table.rows):
+        names.remove("roll")
+    raw = _numbers(table, names, [name for name in names if name in actions or name not in table.columns()])
+    if raw.shape[1] < 7:
+        return raw
+    if raw.shape[1] == 7:
+        errors, form = np.abs(np.linalg.norm(raw[:, 3:], axis=1) - 1), "a position and a quaternion of length 1"
+    else:
+        raw = np.hstack([raw, np.tile([0, 0, 0, 1], (len(raw), 1))])[:, :16].reshape(-1, 4, 4)
+        turns = np.abs(raw[:, :3, :3].mT @ raw[:, :3, :3] - np.eye(3)).max(axis=(1, 2)) / 2
+        errors = np.maximum(turns, np.abs(raw[:, 3] - [0, 0, 0, 1]).max(axis=1))
+        form = "a rotation beside a position, above the row 0 0 0 1. It may be transposed or scaled"
+    if (wrong := np.flatnonzero(errors > RIGID)).size:
+        raise table.fault(table.rows[wrong[0]][0], f"a pose must be {form}. Correct it.")
+    return quaternion_matrices(raw) if "qw" in names else raw

@@ -43,13 +43,3 @@ class Resampler:
         for step in np.flatnonzero(~is_a_row):
             actions[step] = self._merged(slice(firsts[step], stops[step]), times[step], times[step + 1])
         return actions
-
-
-def poses_at(times: np.ndarray, starts: np.ndarray, poses: np.ndarray) -> np.ndarray:
-    """Between the two rows around each time, with yaw and any roll going the short way round."""
-    before = np.searchsorted(starts, times, "right") - 1
-    after = np.minimum(before + 1, len(starts) - 1)
-    change = poses[after] - poses[before]
-    change[:, 3::2] = (change[:, 3::2] + 180) % 360 - 180
-    share = (times - starts[before]) / np.maximum(starts[after] - starts[before], MOMENT)
-    return np.where(share[:, None] > 0, poses[before] + share[:, None] * change, poses[before])

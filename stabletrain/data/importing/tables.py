@@ -40,6 +40,11 @@ class Table:
     separator: str = ","
     notes: list[str] = field(default_factory=list)
     """What was assumed or left out in reading it."""
+    nulls: list[int] = field(default_factory=list)
+    """The positions of the rows that stand for a step, but say nothing of it."""
+    of_events: bool = False
+    """Its rows are the moments at which something changed. The first gives the state before any of them."""
+    is_vpt: bool = False
 
     def columns(self) -> list[str]:
         """Those that any row has, in order."""
@@ -84,13 +89,25 @@ def _likeness(row: list[str], columns: Collection[str], lone: str) -> tuple[bool
     return lone in columns and names.count(lone) == 1 and all(names[1:]), sum(name in columns for name in set(names))
 
 
-def _csv(path: Path, text: str, columns: Collection[str], lone: str) -> Table:
+def _bare_numbers(path: Path, text: str, lone: str) -> Table | None:
+    rows = [(line, row.strip()) for line, row in enumerate(text.split("\n"), 1) if row.strip(" \t,;")[:1] not in "#"]
+    if not rows or not re.fullmatch(r"[-+\d.eE\s,;]+", rows[0][1]):
+        return None
+    between = r"\s*;\s*" if ";" in rows[0][1] else r",?\s+" if re.search(r"\s", rows[0][1]) else ","
+    cells = [(line, {lone: re.split(between, row.strip(",;"))}) for line, row in rows]
+    return Table(path, cells, separator=";" if ";" in between else ",")
+
+
+def _csv(path: Path, text: str, columns: Collection[str], lone: str, bare: bool) -> Table:
     """The header is the early row that names most of `columns`, under whichever separator does so."""
-    top = "\n".join(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
-    tried = [(line, row, separator) for separator in ",;\t|" for line, row in _cells(path, top, separator)]
+    named = re.sub(r"(?m)^#[ \t]*", "", text) if bare else text  # as in NumPy's and TUM's headers
+    top = "\n".join(named.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
+    tried = [(line, row, mark) for mark in ",;\t|" + " " * bare for line, row in _cells(path, top, mark)]
     columns = dict.fromkeys(columns)
     first, names, separator = max(tried, key=lambda t: _likeness(t[1], columns, lone), default=(0, [], ""))
     header = [key(name) for name in names]
+    if bare and len({*header} & {*columns}) < 3 and (numbers := _bare_numbers(path, text, lone)):
+        return numbers
     if not {*header} & {*columns}:
         raise UserError(f"{path} has no header that names any of {', '.join(list(columns)[:8])}. Add one.")
     table, empty = Table(path, [], separator=separator), 0
@@ -115,9 +132,10 @@ def _json_lines(path: Path, text: str, lone: str) -> Table:
                 value = json.loads(content)
             except (ValueError, RecursionError) as error:
                 raise table.fault(line, f"it is not JSON: {summary(error)}. Correct it.") from error
-            table.rows.append(
-                (line, {key(k): v for k, v in value.items()} if isinstance(value, dict) else {lone: value})
-            )
+            if value is None:
+                table.nulls.append(len(table.rows))
+            cells = {key(k): v for k, v in value.items()} if isinstance(value, dict) else {lone: value}
+            table.rows.append((line, cells))
     return table
 
 
@@ -145,20 +163,24 @@ def _array(path: Path, lone: str) -> Table:
     return Table(path, list(enumerate(rows, 1)))
 
 
-def read_table(path: Path, columns: Collection[str], lone: str, frames: int | None = None) -> Table:
+def read_table(path: Path, columns: Collection[str], lone: str, frames: int | None = None, bare: bool = False) -> Table:
     """`columns` are those that the caller understands. A row that is no mapping goes under the name `lone`.
 
-    A table that is far too large for the clip of so many `frames` is refused unread.
+    A table that is far too large for the clip of so many `frames` is refused unread. With `bare`, spaces may
+    separate its cells, and rows of numbers need no header.
     """
     require_not_lfs_pointer(path)
+    is_json = "json" in path.suffix.lower()
     try:
         _require_small(path, frames)
         if path.suffix.lower() == ".npy":
             return _array(path, lone)
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text("utf-8-sig", "replace" if is_json else "strict")  # logs quote typed text as it came
     except UserError:
         raise
     except (OSError, ValueError, EOFError) as error:
         raise UserError(f"{path} cannot be read: {summary(error)}. Save it again; text must be UTF-8.") from error
     _require_few(path, text.count("\n"))
-    return _json_lines(path, text, lone) if "json" in path.suffix.lower() else _csv(path, text, columns, lone)
+    if not text.strip():
+        raise UserError(f"{path} is empty. Copy or write it again.")
+    return _json_lines(path, text, lone) if is_json else _csv(path, text, columns, lone, bare)

@@ -42,6 +42,13 @@ def check_order(table: Table) -> None:
                 )
 
 
+def frame_numbers(table: Table) -> np.ndarray | None:
+    """The column `frame`, if it gives each row a higher number than the one before."""
+    cells = [re.sub(r"[.,]0+$", "", key(row.get("frame"))) for _, row in table.rows]
+    numbers = np.array([int(cell) for cell in cells if _is_count(cell)], float)
+    return numbers if len(numbers) == len(cells) > 1 and (np.diff(numbers) > 0).all() else None
+
+
 def _is_count(cell: str) -> bool:
     return cell.isdecimal() and len(cell) < 20
 
@@ -65,21 +72,20 @@ def time_column(table: Table, actions: Collection[str]) -> str | None:
 
 
 def row_times(table: Table, column: str, seconds: float) -> np.ndarray:
-    """When each row begins, in seconds on the log's own clock.
-
-    Bare numbers are in the unit that brings the log's length nearest to `seconds`. The units are a thousand times
-    apart, so that is no close call.
-    """
+    """When each row begins, in seconds on the log's own clock. The log lasts very roughly so many `seconds`."""
     unit, values = TIMES[column], []
     for line, cells in table.rows:
         if (value := _on_a_clock(cells.get(column))) is not None:
             unit = 1.0
         values.append(table.number(line, column, cells.get(column, "")) if value is None else value)
     times = np.array(values)
-    if unit is None:
-        span = np.ptp(times) or seconds
-        unit = min(_UNITS.values(), key=lambda each: abs(math.log(span * each / seconds)))
-    return times * unit
+    return times * (unit or likely_unit(times, seconds))
+
+
+def likely_unit(times: np.ndarray, seconds: float) -> float:
+    """The unit that brings their span nearest to `seconds`. At a thousand times apart, it is no close call."""
+    span = float(np.ptp(times)) or seconds
+    return min(_UNITS.values(), key=lambda each: abs(math.log(span * each / seconds)))
 
 
 def require_rising(table: Table, column: str, times: np.ndarray) -> None:

@@ -28,7 +28,7 @@ from stabletrain.utils.pixels import is_enlargement, shrink, size_text
 VIDEOS = {
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx", ".flv", ".wmv", ".asf"),
     *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2ts", ".ogv", ".mxf", ".dv", ".nut", ".ivf", ".y4m"),
-    *(".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".npy"),
+    *(".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".gif", ".apng", ".npy"),
 }
 MAX_SIDE = 4096
 
@@ -36,7 +36,7 @@ Timed = tuple[float | None, np.ndarray]
 
 
 def find_clips(folder: Path, arrays: bool = True) -> list[Path]:
-    """Video files, animations and folders of pictures, at any depth. Pictures beside videos are taken for thumbnails."""
+    """Video files, animations and folders of pictures, at any depth. Pictures beside videos are thumbnails."""
     files = visible_files(folder)
     suffixes = VIDEOS if arrays else VIDEOS - {".npy"}
     videos = [path for path in files if path.suffix.lower() in suffixes or is_animation(path)]
