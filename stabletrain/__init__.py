@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from stabletrain.moved import keep_old_paths
 from stabletrain.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -73,6 +72,3 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
-
-
-keep_old_paths()

@@ -4,11 +4,13 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
 from forking import remember_environment
-from support import make_store, tiny_model
+from support import COMMAND, make_store, tiny_model
 
 from stabletrain.cli import main
 from stabletrain.config.commands import RecordCommand
@@ -80,6 +82,18 @@ def cli(capsys, monkeypatch, tmp_path):
         return outcome
 
     return run
+
+
+@pytest.fixture
+def points_in_this_process(cli, monkeypatch):
+    """A sweep starts a process for each point, which is slow."""
+
+    def in_this_process(command, env):
+        status = cli(*command[len(COMMAND) :]).status
+        return Mock(wait=lambda: status)
+
+    monkeypatch.setattr("stabletrain.cli.sweep_jobs.subprocess", SimpleNamespace(Popen=in_this_process))
+    monkeypatch.setattr("stabletrain.cli.sweep_jobs.signal", Mock())
 
 
 @pytest.fixture(scope="session")

@@ -117,12 +117,12 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
 
 
 def test_diamond_episodes_keep_their_split_and_drop_the_last_action(tmp_path):
-    frames = random_frames(5, 3, *SIZE)
-    for place in ("train/000/00/2/2.pt", "train/000/10/0/10.pt", "test/000/00/0/0.pt"):
-        write_diamond_episode(tmp_path / "dataset" / place, frames, np.arange(5))
+    frames = random_frames(3, 5, 3, *SIZE)
+    for own, place in zip(frames, ("train/000/00/2/2.pt", "train/000/10/0/10.pt", "test/000/00/0/0.pt"), strict=True):
+        write_diamond_episode(tmp_path / "dataset" / place, own, np.arange(5))
     dataset = read(tmp_path, space=ActionSpace.named("atari/Pong"))
     assert [entry["name"] for entry in dataset.store.index] == ["train/2", "train/10", "test/0"]
-    assert (dataset.store.frames(1) == frames).all() and dataset.store.actions(1).tolist() == [0, 1, 2, 3]
+    assert (dataset.store.frames(1) == frames[1]).all() and dataset.store.actions(1).tolist() == [0, 1, 2, 3]
     assert (dataset.splits.train, dataset.splits.validation, dataset.splits.test) == ([0, 1], [2], [2])
     assert "share the only one" in dataset.notes[0]
 
@@ -206,7 +206,7 @@ NAMES = ["day1/walk", "day2/walk", "day2/Café, late #2", "take_07", "test/0/3",
 
 @pytest.fixture(scope="module")
 def named(tmp_path_factory):
-    episodes = [Episode(name, random_frames(2, 3, *SIZE), STEPS[:1]) for name in NAMES]
+    episodes = [Episode(name, random_frames(2, 3, *SIZE, seed=n), STEPS[:1]) for n, name in enumerate(NAMES)]
     return store_of(tmp_path_factory.mktemp("named") / "store", episodes).folder
 
 

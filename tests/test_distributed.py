@@ -187,10 +187,32 @@ def test_a_rank_that_is_waiting_for_the_others_can_be_stopped(cli, recipe):
     assert "Traceback" not in finish(process, -signal.SIGTERM)
 
 
+SLOW_RANK = """
+import datetime, os, time, torch.distributed as distributed, stabletrain.cli
+from stabletrain.models.base import WorldModel
+
+start, rollout = distributed.init_process_group, WorldModel.rollout
+
+def impatient(*arguments, **options):
+    start(*arguments, **options)
+    distributed.barrier()
+    distributed.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=2))
+
+def slow(*arguments, **options):
+    time.sleep(4 * int(os.environ["RANK"]))
+    return rollout(*arguments, **options)
+
+distributed.init_process_group, WorldModel.rollout = impatient, slow
+stabletrain.cli.main()
+"""
+
+
 def test_evaluate_under_accelerate_launch(finished):
+    """The second rank takes longer than a collective would wait."""
     finished("run")
+    Path("slow_rank.py").write_text(SLOW_RANK)
     options = f"--multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port {free_port()}"
-    prefix = [sys.executable, "-m", "accelerate.commands.launch", *options.split(), "-m", "stabletrain"]
+    prefix = [sys.executable, "-m", "accelerate.commands.launch", *options.split(), "-m", "slow_rank"]
     output = finish(launch("evaluate", "run", "out=sharded", "train.accelerator=cpu", prefix=prefix))
     assert output.count("Report:") == 1 and scores("sharded")["cost"]["ranks"] == 2
     assert_same_scores("run", "sharded", rel=0.01)

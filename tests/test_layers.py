@@ -1,13 +1,9 @@
-"""The package's shape: imports run one way, and those of earlier releases still work."""
+"""The package's shape: imports run one way."""
 
 import ast
-import importlib
-import json
 from graphlib import TopologicalSorter
 
 from support import ROOT
-
-from stabletrain.moved import MOVED
 
 LAYERS = [
     "cli",
@@ -17,7 +13,7 @@ LAYERS = [
     "loading",
     "methods",
     "models metrics data geometry",
-    "config utils moved",
+    "config utils",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 MODULES = {
@@ -64,20 +60,3 @@ def test_only_training_knows_lightning_and_only_a_backbones_folder_knows_it():
         f"stabletrain.models.{path.parent.name}" for path in ROOT.glob("stabletrain/models/*/checkpoint.py")
     ):
         assert not {one for one, other in OURS if other.startswith(backbone) and not one.startswith(backbone)}
-
-
-def test_every_released_name_is_where_it_was():
-    released = json.loads((ROOT / "tests/fixtures/released_names.json").read_text())
-    assert len(released) > 100
-    assert not [
-        f"{module}:{name}"
-        for module, names in released.items()
-        for name in names
-        if not hasattr(importlib.import_module(module), name)
-    ]
-
-
-def test_an_old_path_gives_the_new_module_itself():
-    for old, new in MOVED.items():
-        if ":" not in old:
-            assert importlib.import_module(f"stabletrain.{old}") is importlib.import_module(f"stabletrain.{new}")

@@ -1,5 +1,6 @@
 """LoopNav's records, SGCS and protocol."""
 
+import copy
 import json
 import math
 import shutil
@@ -159,8 +160,15 @@ def test_scoring_videos_aligns_each_task_by_its_rule(cli, loops):
         "both named for one clip": lambda: Path(f"videos/{turn.name}.mp4").touch(),
     }.items():
         assert words in cli(*command, "eval.loopnav.masks=made", *(mistake() or []), "out=bad", status=2).err
-    write_loopnav(Path("published"), result | {"published_segmenter": True})
-    assert "| 0.839 ± 0.14 |" in Path("published/loopnav.md").read_text()
+    for unlike in ("nothing", "segmenter", "list", "clips", "context", "size"):
+        record = copy.deepcopy(result) | {"published_segmenter": unlike != "segmenter"}
+        record["protocol"]["benchmark"] = None if unlike == "list" else "minecraft.json"
+        record["model"]["real_frames"] = "all" if unlike == "context" else 32
+        record["clips"] = [clip | {"size": [36, 64] if unlike == "size" else [180, 320]} for clip in record["clips"]]
+        for group in record["groups"].values():
+            group["sgcs"]["n"] = 240 if unlike == "clips" else 60
+        write_loopnav(Path(unlike), record)
+        assert ("| 0.839 ± 0.14 |" in Path(unlike, "loopnav.md").read_text()) == (unlike == "nothing")
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ def reports(recipe, tmp_path_factory):
 
     replay = ["eval.protocol=replay", "eval.length=4", "eval.replay.drift=0", "eval.episodes=6", "eval.distances=mse"]
     config = evaluation_config(str(folder / "run"), parse_overrides(replay))
-    write_evaluation(folder / "replay", "evaluate", config, "mine", score_saved_model(config, folder / "replay"))
+    write_evaluation(folder / "replay", "evaluate", config, "mine", score_saved_model(config))
 
     groups = {
         group: {"sgcs": {"mean": mean, "deviation": 0.1, "n": 2}, "empty_frames": 0, "frames": 9}

@@ -26,12 +26,12 @@ def test_changes_reach_the_file(tmp_path):
     with pytest.raises(UserError, match="would replace scores"):
         result.add_findings({"scores": {}})
     result.save(tmp_path)
-    old = scores(OLD_RUN)
+    old = Result.read(OLD_RUN).record
     assert scores(tmp_path) == old | {
         "notes": [*old["notes"], "One."],
         "flags": [{"name": "still", "length": 2, "reason": "it hardly moves"}],
         "mine": [1],
         "step": 9,
-        "best": {"step": 3, "scores": old["before"]["scores"], "flags": None},
+        "best": {"step": 3, "scores": first.scores, "flags": None},
         "cost": old["cost"] | {"training_seconds": 2.5},
     }

@@ -57,9 +57,8 @@ def test_where_only_seeds_or_only_loops_vary_the_interval_is_theirs():
 
 
 @pytest.mark.parametrize(("seeds", "between_seeds"), [(2, 0.2), (3, 0.2), (5, 0.05), (5, 0.0)])
-def test_intervals_cover_the_truth(seeds, between_seeds, monkeypatch):
+def test_intervals_cover_the_truth(seeds, between_seeds):
     """Episodes differ, with a skew, and so do seeds and each seed's loops. The true mean is 1 for both models."""
-    monkeypatch.setattr("stabletrain.metrics.intervals.RESAMPLES", 500)
     rng, hits = np.random.default_rng(seeds), []
     for _ in range(300):
         episodes = rng.gamma(16, 1 / 16, 12).repeat(2)
@@ -123,8 +122,8 @@ def test_only_runs_that_differ_in_nothing_else_are_pooled(finished):
     finished("a-0"), finished("a-1", "seed=1", "train.log_every=3")
     assert rows("a-0", "a-1") == ["a (2 seeds)"]
     assert rows("a-0", "a-1", shutil.copytree("a-1", "again")) == ["a-0", "a-1", "again"]
-    config = Path("again/config.yaml")
-    config.write_text(config.read_text().replace("lr: 0.001", "lr: 0.002"))
+    marker = Path("again/run.json")
+    marker.write_text(marker.read_text().replace('"lr": 0.001', '"lr": 0.002'))
     assert rows("a-0", "again", "a-1") == ["a (2 seeds)", "again"]
     marker = json.loads(Path("a-1/run.json").read_text())
     marker["fingerprints"]["model"] = "another checkpoint at the same path"

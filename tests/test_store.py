@@ -291,11 +291,11 @@ def test_a_conversion_says_what_it_needs_and_refuses_what_will_not_fit(tmp_path,
     with pytest.raises(
         UserError, match=r"needs about 99\.\d kB in .*cache.*90\.0 kB.*STABLETRAIN_CACHE.*in_place=true"
     ):
-        opened(tmp_path, (8, 8), DMLAB)
-    assert not list(cache.rglob("*.bin"))
-    assert opened(tmp_path, (8, 8), DMLAB, in_place=True).store.lengths.tolist() == [10, 490]
+        opened(tmp_path, (8, 8), DMLAB, in_place=False)
+    assert opened(tmp_path, (8, 8), DMLAB).store.lengths.tolist() == [10, 490]
+    assert not list(cache.rglob("frames.bin"))
     with_free_bytes(monkeypatch, 110_000)
-    opened(tmp_path, (8, 8), DMLAB)
+    opened(tmp_path, (8, 8), DMLAB, in_place=False)
     assert "Converting episodes needs about 99." in capsys.readouterr().out
 
 

@@ -1,14 +1,13 @@
 import csv
 import json
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import Mock
 
 import pytest
-from support import COMMAND, finish, launch, scores, wait_for
+from support import finish, launch, scores, wait_for
 
 from stabletrain import UserError
 from stabletrain.config.sweep import plan_sweep
+from stabletrain.report.comparison import Entry, write_comparison
 
 
 def table(folder):
@@ -108,16 +107,6 @@ def test_a_killed_sweeps_point_saves_and_stops(cli, recipe, devices):
     assert not Path("grid/seed=1").exists()
 
 
-@pytest.fixture
-def points_in_this_process(cli, monkeypatch):
-    def in_this_process(command, env):  # the tests above start real ones, which is slow
-        status = cli(*command[len(COMMAND) :]).status
-        return Mock(wait=lambda: status)
-
-    monkeypatch.setattr("stabletrain.cli.sweep_jobs.subprocess", SimpleNamespace(Popen=in_this_process))
-    monkeypatch.setattr("stabletrain.cli.sweep_jobs.signal", Mock())
-
-
 def test_a_sweep_pools_its_seeds(cli, recipe, points_in_this_process):
     cli("sweep", recipe, "seed=0,1", "train.lr=0.001,0.01", "train.steps=1", "eval.episodes=2", "out=grid")
     means = [[scores(f"grid/seed={s},lr={lr}")["scores"]["ws_mse"]["mean"] for s in (0, 1)] for lr in (0.001, 0.01)]
@@ -127,7 +116,7 @@ def test_a_sweep_pools_its_seeds(cli, recipe, points_in_this_process):
     assert [path.name for path in Path("grid").glob("against-*.pdf")] == ["against-train.lr.pdf"]
 
 
-def test_points_that_differ_in_sampling_share_a_run_beside_the_papers_values(cli, recipe, points_in_this_process):
+def test_points_that_differ_in_sampling_share_a_run(cli, recipe, points_in_this_process):
     sweep = {
         "base": True,
         "paper": "csgo",
@@ -140,4 +129,11 @@ def test_points_that_differ_in_sampling_share_a_run_beside_the_papers_values(cli
     trained, means = (scores("grid/training/IRP"), {name: float(row["ws_mse"]) for name, row in table("grid").items()})
     assert means["Base,refinement=false"] == trained["before"]["scores"]["ws_mse"]["mean"]
     assert means["IRP,refinement=false"] == trained["scores"]["ws_mse"]["mean"] != means["IRP,refinement=true"]
-    assert len(means) == 4 and "0.7451" in Path("grid/table1.md").read_text() and Path("grid/figure5.pdf").exists()
+    assert len(means) == 4
+    assert Path("grid/figure5.pdf").exists()
+    assert "0.7451" not in Path("grid/table1.md").read_text()  # the paper's value, of other loops in another game
+    entry = Entry.read(Path("grid/Base,refinement=false"), "Base")
+    entry.result.record["protocol"] |= {"resolution": [150, 280], "lengths": [16]}
+    entry.result.record = json.loads(json.dumps(entry.result.record).replace('"2":', '"16":'))
+    write_comparison(Path("alike"), [entry], "csgo")
+    assert "0.7451" in Path("alike/table1.md").read_text()

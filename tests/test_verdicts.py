@@ -44,8 +44,7 @@ def test_did_it_help(before, after, words):
     assert words in verdict.sentence and (verdict.tone == "good") == (words == "Fine-tuning helped")
 
 
-def test_equal_models_are_seldom_told_apart(monkeypatch):
-    monkeypatch.setattr("stabletrain.metrics.intervals.RESAMPLES", 300)
+def test_equal_models_are_seldom_told_apart():
     rng = np.random.default_rng(1)
     pairs = (map(result, rng.gamma(4, 0.05, 16) + rng.gamma(2, 0.05, (2, 16))) for _ in range(200))
     assert np.mean([training_verdict(*pair).tone == "good" for pair in pairs]) <= 0.04

@@ -48,6 +48,7 @@ def test_an_outage_holds_up_nothing_and_a_resume_sends_what_was_missed(cli, reci
     command = ["train", recipe, *SMALL, "wandb.mode=online"]
     cli(*command, "train.steps=3")
     assert_has_every_row_once(server)
+    assert not [body for body in server.bodies if str(recipe.parent).encode() in body or bytes(Path.cwd()) in body]
 
     server.goes_down = True
     process = launch(*command, env=os.environ | {"WANDB_FINISH_TIMEOUT": "1"})

@@ -15,7 +15,7 @@ class WandbServer(ThreadingHTTPServer):
         self.down = False
         self.goes_down = False  # as soon as a run has started
         self.run = None
-        self.history = []
+        self.history, self.bodies = [], []
         self.summary = "{}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
@@ -66,6 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
         body, reply, down = self.rfile.read(int(self.headers.get("Content-Length", 0))), {}, self.server.down
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
+        self.server.bodies.append(body)
         if not down and self.path.endswith("/graphql"):
             request = json.loads(body)
             reply = {"data": self.server.answer(request["query"], request.get("variables") or {})}

@@ -2,6 +2,7 @@
 note: >-
   As published for CS:GO, with no error bars. Base is the released model. The paper does not state its starts,
   sampler or metric settings, so compare the order of the rows with yours, not the values.
+protocol: {length: [16], resolution: [[150, 280]]}
 columns: [WS-LPIPS, WS-MEt3R, WS-DINO, FVD, MSE, PSNR, SSIM]
 rows:
   Base: ["0.8791", "0.7618", "0.8702", "611.5", "0.1678", "13.9723", "0.1971"]

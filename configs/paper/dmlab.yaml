@@ -2,6 +2,7 @@
 note: >-
   As published for DMLab, with no error bars. The paper does not state its variant, starts, sampler or metric
   settings, so compare the order of the rows with yours, not the values.
+protocol: {resolution: [[64, 64]]}
 columns: [WS-LPIPS, WS-MEt3R, WS-DINO, FVD, MSE, PSNR, SSIM]
 rows:
   Base: ["0.9846", "1.1798", "1.0803", "453.5", "0.0656", "17.8548", "0.6378"]

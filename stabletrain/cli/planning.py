@@ -1,7 +1,6 @@
 """`train --plan` and `sweep --plan`: what they measure, and how they tell it."""
 
 import gc
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +8,10 @@ from rich.filesize import decimal
 
 from stabletrain.config.schema import Config
 from stabletrain.config.sweep import Sweep
+from stabletrain.data.store.room import free_bytes
 from stabletrain.training.planning import Cost, peak_memory, scoring_cost, training_cost
 from stabletrain.utils.resources import cache_folder
-from stabletrain.utils.run_folders import check_out
+from stabletrain.utils.run_folders import output_folder
 from stabletrain.utils.terminal import say
 
 
@@ -29,7 +29,7 @@ def _announce() -> None:
 def _conclude(costs: Sequence[Cost], out: Path, configs: Sequence[Config]) -> None:
     disk, (host, gpu) = sum(cost.disk for cost in costs), peak_memory()
     most = disk + max(cost.while_saving for cost in costs)
-    free = shutil.disk_usage(next(path for path in (out, *out.absolute().parents) if path.exists())).free
+    free = free_bytes(out)
     say(f"Time: about {_hours(sum(cost.seconds for cost in costs))}.")
     say(f"Disk: {decimal(disk)} of weights in {out}, and up to {decimal(most)} while saving. {decimal(free)} are free.")
     say(f"Peak memory: {f'{decimal(gpu)} on each GPU, and ' if gpu else ''}{decimal(host)} of RAM for each process.")
@@ -43,7 +43,7 @@ def _conclude(costs: Sequence[Cost], out: Path, configs: Sequence[Config]) -> No
 
 
 def plan_run(config: Config) -> None:
-    out = Path(config.out or "").expanduser()
+    out = output_folder(config.out or "", "train")
     _announce()
     cost = training_cost(config, out)
     say(f"\nPlan for {cost.ranks} × {cost.device}")
@@ -54,8 +54,7 @@ def plan_run(config: Config) -> None:
 
 
 def plan_points(sweep: Sweep) -> None:
-    out = Path(sweep.out).expanduser()
-    check_out(out, "sweep")
+    out = output_folder(sweep.out, "sweep")
     _announce()
     costs: dict[str, Cost] = {}
     for point in sweep.points:

@@ -17,6 +17,8 @@ class DataSettings(OpenSection):
     """A shipped action space (`csgo`, `atari/Pong`) or a YAML file. Unset: the checkpoint's."""
     test_split: Annotated[float, Field(gt=0, lt=1)] | Text | None = None
     """Held-out episodes: a text file of their names, a share such as 0.1, or `all`. Unset: the data's own split."""
+    split_version: Literal[1, 2] = 2
+    """The rule behind the split. Runs begun by version 0.1 keep 1, which goes by files and may test on very few."""
     action_shift: Annotated[int, Field(ge=-8, le=8)] = 0
     """Step t takes the action recorded so many steps later. `stabletrain inspect` says if that is needed."""
     mirror: Names = Field(default=[])
@@ -28,7 +30,7 @@ class DataSettings(OpenSection):
     central_crop: bool = False
     """Read only the central 4:3 part of LoopNav's frames, as one of its authors' baselines did."""
     in_place: bool | None = None
-    """Decode frames from the data's own files at each use. Unset: only for TECO's sets that would take over 64 GiB."""
+    """Decode frames from the data's own files at each use. Unset: for TECO and LoopNav, if they are too large."""
     cache_latents: bool = True
     """For a latent backbone, encode the training frames once, into the cache. Otherwise each step encodes its own."""
     skip_bad: bool = False

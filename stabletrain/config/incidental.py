@@ -7,6 +7,7 @@ INCIDENTAL = (
     *(f"train.{key}" for key in ("save_every", "keep", "log_every", "compile", "checkpoint_activations")),
     "model.base",  # the checkpoint holds its hash
     "data.in_place",
+    "data.split_version",  # the data's fingerprint holds the split
     "eval.batch_size",
     "eval.graphs",
     "eval.loop.name",

@@ -116,6 +116,7 @@ def read_recipe(path: Path, parents: tuple[Path, ...] = ()) -> dict[str, Any]:
         was = Path(str(own.get("out"))).expanduser()
         if was.resolve() != path.parent.resolve():
             own["out"] = str(path.parent.resolve())
+        own = merge({"data": {"split_version": 1}}, own)  # a run keeps its split, and version 0.1 did not name its rule
     names = own.pop("extends", None) or []
     values: dict[str, Any] = {}
     for name in names if isinstance(names, list) else [names]:

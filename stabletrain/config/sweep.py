@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from stabletrain.config.fields import Count, Section, Switch, Whole
-from stabletrain.config.model import describing_keys
 from stabletrain.config.resolve import (
     default_out,
     find_yaml,
@@ -26,6 +25,7 @@ from stabletrain.config.resolve import (
 from stabletrain.config.schema import Config
 from stabletrain.config.text_settings import QUOTED, is_text, parse_value
 from stabletrain.utils.errors import Problems, UserError
+from stabletrain.utils.local_paths import short_names
 from stabletrain.utils.resources import bundled
 
 MAX_POINTS = 1000
@@ -75,7 +75,7 @@ class _SweepRecipe(Section):
 @dataclass
 class Point:
     name: str
-    """Also its folder, below the sweep's."""
+    """Also its folder, below the sweep's. Of a swept path, it has only the end."""
     values: dict[str, Any]
     """The swept keys."""
     trained_in: str | None
@@ -121,6 +121,11 @@ def _is_sampling(key: str, common: dict[str, Any]) -> bool:
     if key in ("model.sampler.sigma_max", "model.sampler.preset") and flatten(common).get("train.pool.sampled"):
         return False  # such streams are trained at the sampler's σ_max
     return key.startswith(("methods.refinement", "model.sampler"))
+
+
+def _shapes_scores(key: str) -> bool:
+    """Whether `key` says what the checkpoint is or how it draws, so that the untrained Base needs it too."""
+    return key.startswith("model.") and not {"new", "afresh", "noise", "base"} & set(key.split("."))
 
 
 def _name(values: dict[str, Any], keys: Sequence[str]) -> str:
@@ -193,26 +198,35 @@ def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
 
     def scoring(values: dict[str, Any]) -> dict[str, Any]:
         whole = configured(values).model_dump()
-        model = {key: whole["model"][key] for key in (*describing_keys(), "sampler") if whole["model"].get(key)}
-        methods, train = (
-            {"refinement": whole["methods"]["refinement"] or None},
-            {"accelerator": whole["train"]["accelerator"]},
-        )
-        return {"model": model, "methods": methods, "train": train, "data": whole["data"], "eval": whole["eval"]}
+        model = nest({key: value for key, value in flatten(whole["model"]).items() if _shapes_scores(f"model.{key}")})
+        del model["checkpoint"]
+        methods, train = {"refinement": whole["methods"]["refinement"] or None}, whole["train"]
+        sections = {"data": whole["data"], "eval": whole["eval"]}
+        return {"model": model, "methods": methods, "train": {"accelerator": train["accelerator"]}, **sections}
 
-    # These say what the checkpoint is, so the untrained Base needs them as much as the runs do.
-    of_checkpoint = [f"model.{key}" for key in ("checkpoint", *describing_keys())]
-    bases = _combinations({key: grid[key] for key in grid if key in of_checkpoint}) if settings.base else []
+    bases = _combinations({key: grid[key] for key in grid if _shapes_scores(key)}) if settings.base else []
     points, problems, keys = [], Problems(), list(grid)
+    paths = {key: values for key, values in grid.items() if all(isinstance(value, str) for value in values)}
+    ends = {key: dict(zip(values, short_names(values), strict=True)) for key, values in paths.items()}
+
+    def named(values: dict[str, Any]) -> str:
+        """Version 0.1 put whole paths into the names, and its folders keep them."""
+        whole = _name(values, keys)
+        if whole and any(Path(out, below, whole).expanduser().exists() for below in ("", "training")):
+            return whole
+        return _name(
+            {key: ends[key].get(value, value) if key in ends else value for key, value in values.items()}, keys
+        )
+
     for how in samplings:
         for base in bases:
             with problems.noted():
                 values = {VARIANT: "Base", **base, **how}
-                points.append(Point(_name(values, keys), values, None, configured(base | how), scoring(base | how)))
+                points.append(Point(named(values), values, None, configured(base | how), scoring(base | how)))
         for what in trainings:
             with problems.noted():
-                name = _name(what | how, keys)
-                folder = f"training/{_name(what, keys) or 'run'}" if sampling else name
+                name = named(what | how)
+                folder = f"training/{named(what) or 'run'}" if sampling else name
                 points.append(Point(name, what | how, folder, configured(what), scoring(what | how)))
     problems.check()
     if len({point.name.lower() for point in points}) < len(points):

@@ -1,25 +1,28 @@
 """An autoencoder's codes for a store's episodes, in the cache. The store itself is only read.
 
 Each episode is one file, named by its pictures, in a folder named by the autoencoder's weights. A file is whole or
-absent and never changes, so an interrupted pass loses one episode, and ranks and runs share the work.
+absent, and is made again if it is damaged, so an interrupted pass loses one episode, and ranks and runs share the work.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
+from rich.filesize import decimal
 
 from stabletrain.data.store import EpisodeStore
-from stabletrain.data.store.room import naming_a_full_disk
+from stabletrain.data.store.reading import SMALL
+from stabletrain.data.store.room import free_bytes, naming_a_full_disk
 from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.files import digest, replacing
+from stabletrain.utils.files import digest
 from stabletrain.utils.resources import cache_folder
+from stabletrain.utils.sealed_files import is_sound, sealing
 from stabletrain.utils.terminal import progress_bar, say
 
-FORMAT = 1  # part of the folder's name, so that another layout gets another folder
+FORMAT = 2  # part of the folder's name, so that another layout gets another folder
 FRAMES_AT_ONCE = 64
 Encode = Callable[[np.ndarray], np.ndarray]
 """From uint8 frames (T,3,H,W) to their codes (T,·,h,w), each of which depends on its own frame alone."""
@@ -28,7 +31,7 @@ Encode = Callable[[np.ndarray], np.ndarray]
 class CodeCache:
     def __init__(self, store: EpisodeStore, identity: Mapping[str, Any]) -> None:
         """`identity` is all that decides the codes, apart from the frames."""
-        self.store = store
+        self.store, self._sound = store, set[int]()
         self.folder = cache_folder() / f"codes-{FORMAT}-{digest([identity, store.frame_size])}"
 
     def _file(self, episode: int) -> Path:
@@ -36,42 +39,79 @@ class CodeCache:
         content = [store.episode_id(episode), store.index[episode]["crc32"], store.first_frame]
         return self.folder / f"{digest([*content, int(store.lengths[episode])])}.npy"
 
+    def _has(self, episode: int) -> bool:
+        if episode not in self._sound and is_sound(self._file(episode)):
+            self._sound.add(episode)
+        return episode in self._sound
+
     def ensure(self, episode: int, compute: Callable[[int], np.ndarray], wait: bool = True) -> None:
         """Keep what `compute` gives for an episode, a row for each frame, unless it is there already."""
-        if (file := self._file(episode)).exists():
+        if self._has(episode):
             return
-        with FileLock(file.with_suffix(".lock"), timeout=-1 if wait else 0):
-            if not file.exists():
+        with FileLock(self._file(episode).with_suffix(".lock"), timeout=-1 if wait else 0):
+            if not self._has(episode):
                 rows = compute(episode)
-                with replacing(file) as partial, partial.open("wb") as opened:
-                    np.save(opened, rows)
+                with sealing(self._file(episode)) as file:
+                    np.save(file, rows)
+                self._sound.add(episode)
 
-    def _write(self, episode: int, encode: Encode, wait: bool) -> None:
-        def compute(episode: int) -> np.ndarray:
-            frames = self.store.frames(episode)
-            starts = range(0, len(frames), FRAMES_AT_ONCE)
-            return np.concatenate([encode(np.array(frames[t : t + FRAMES_AT_ONCE])) for t in starts])
-
-        self.ensure(episode, compute, wait)
-
-    def fill(self, episodes: Sequence[int], encode: Encode) -> None:
-        """Encode those of `episodes` that are not yet there. Any number of processes may do so at once."""
-        if not (missing := [episode for episode in episodes if not self._file(episode).exists()]):
-            return
-        say(f"Encoding {self.store.lengths[missing].sum():,} frames once, into {self.folder} (data.cache_latents).")
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            with naming_a_full_disk(cache_folder()), progress_bar(transient=True) as bar:
+            with naming_a_full_disk(cache_folder()):
                 self.folder.mkdir(parents=True, exist_ok=True)
-                for episode in bar.track(missing, description="Encoding episodes"):
-                    with suppress(Timeout):  # another process is at it
-                        self._write(episode, encode, wait=False)
-                for episode in missing:
-                    self._write(episode, encode, wait=True)
+                yield
         except OSError as error:
             raise UserError(
                 f"The cache {cache_folder()} cannot be written: {summary(error)}. Set STABLETRAIN_CACHE to a folder "
                 "of your own, or encode at every step with data.cache_latents=false."
             ) from error
+
+    def require_room(self, episodes: Sequence[int], frame_bytes: int) -> None:
+        """Say how much is still to be encoded, and refuse if that will not fit."""
+        if not (missing := [episode for episode in episodes if not self._file(episode).exists()]):
+            return
+        with self._writing():
+            frames, free = int(self.store.lengths[missing].sum()), free_bytes(self.folder)
+        if (needed := frames * frame_bytes) > free:
+            raise UserError(
+                f"The latents of {frames:,} frames need about {decimal(needed)} in {self.folder}, and only "
+                f"{decimal(free)} are free. Make room, set STABLETRAIN_CACHE to a folder on a larger disk, or encode "
+                "at every step with data.cache_latents=false."
+            )
+        say(f"Encoding {frames:,} frames once, into {decimal(needed)} in {self.folder} (data.cache_latents).")
+
+    def _receipt(self, episodes: Sequence[int]) -> Path | None:
+        """Many codes are read for their checksums once. This file says that they passed, until one of them changes."""
+        with suppress(FileNotFoundError):
+            found = [self._file(episode).stat() for episode in episodes]
+            if sum(one.st_size for one in found) > SMALL:
+                return self.folder / f"{digest([[one.st_ino, one.st_ctime_ns] for one in found])}.checked"
+        return None
+
+    def fill(self, episodes: Sequence[int], encode: Encode, stop: Callable[[], bool] = lambda: False) -> None:
+        """Encode those of `episodes` that are missing or damaged. Any number of processes share the work.
+
+        Each returns only once all is there, so none then waits long for the others.
+        """
+
+        def compute(episode: int) -> np.ndarray:
+            frames = self.store.frames(episode)
+            starts = range(0, len(frames), FRAMES_AT_ONCE)
+            return np.concatenate([encode(np.array(frames[t : t + FRAMES_AT_ONCE])) for t in starts])
+
+        if (receipt := self._receipt(episodes)) and receipt.exists():
+            return
+        with self._writing(), progress_bar(transient=True) as bar:
+            for wait in (False, True):  # at first, pass over those that another process is at
+                for episode in episodes if wait else bar.track(episodes, description="Encoding episodes"):
+                    if stop():
+                        return
+                    with suppress(Timeout):
+                        self.ensure(episode, compute, wait)
+        with suppress(OSError):  # with a read-only cache, they are checked every time
+            if receipt := self._receipt(episodes):
+                receipt.touch()
 
     def read(self, episode: int, positions: np.ndarray) -> np.ndarray:
         """The codes of some frames of an episode that `fill` has covered."""
@@ -79,4 +119,6 @@ class CodeCache:
         try:
             return np.asarray(np.load(file, mmap_mode="r")[positions])
         except (OSError, ValueError, EOFError) as error:
-            raise UserError(f"{file} cannot be read: {summary(error)}. Delete it, and run again.") from error
+            raise UserError(
+                f"{file} cannot be read: {summary(error)}. Repeat the command, which makes it again."
+            ) from error

@@ -15,11 +15,13 @@ from stabletrain.data.formats.loopnav import clips as loopnav
 from stabletrain.data.motion import MotionStore, require_planar, require_poses
 from stabletrain.data.readers import find_source
 from stabletrain.data.recording.doom_recorder import cached_recording
-from stabletrain.data.splits import NO_SPLIT, Splits, recordings, some_of, split
+from stabletrain.data.recordings import recordings
+from stabletrain.data.splits import Splits, some_of, split
 from stabletrain.data.store import HEADER, Episode, EpisodeStore, Source, cached_store
 from stabletrain.data.store.caching import place_in_cache
-from stabletrain.data.store.in_place import InPlaceStore
+from stabletrain.data.store.in_place import IN_PLACE, InPlaceStore
 from stabletrain.data.store.on_demand import OnDemandStore
+from stabletrain.data.store.room import free_bytes
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.hub import locate
@@ -27,7 +29,7 @@ from stabletrain.utils.pixels import is_enlargement, size_text
 from stabletrain.utils.resources import cache_folder
 from stabletrain.utils.terminal import say
 
-LARGEST_CONVERSION = 64 << 30  # bytes; compressed data that would take more is read in place
+LARGEST_CONVERSION = 64 << 30  # bytes; compressed data that would take more, and more than its files, is read in place
 
 
 @dataclass
@@ -46,8 +48,6 @@ class Dataset:
             notes.append("Too few held-out episodes to keep validation and test apart: they share the only one.")
         if isinstance(self.store, MendedStore):
             notes.append("The actions are mended by data.action_shift or data.mirror. Unset those for other data.")
-        if self.splits.rule == NO_SPLIT:
-            notes.append("The data names no held-out episodes, so the checkpoint may have trained on those scored.")
         if unmatched := self.splits.unmatched:
             notes.append(
                 f"These entries of data.test_split name no episode: {some_of(unmatched)}. "
@@ -180,6 +180,16 @@ def _splits_unread(source: Source, settings: DataSettings) -> bool:
     return "name" in facts or (settings.test_split is None and facts["held_out"] is not None)
 
 
+def _is_too_large(source: Source, first: Episode) -> bool:
+    """To convert. Half of the free room is left for latents and checkpoints."""
+    if (cache_folder() / IN_PLACE / place_in_cache(source).name).exists():
+        return True
+    needed = source.bytes_needed(list(source.readers), first) or 0
+    if too_large := needed > min(max(LARGEST_CONVERSION, source.file_bytes), free_bytes(cache_folder()) // 2):
+        say(f"Converted, these episodes would take {decimal(needed)}, so they are read in place (data.in_place).")
+    return too_large
+
+
 def _store_of(source: Source, first: Episode, settings: DataSettings, on_demand: bool) -> EpisodeStore:
     """Each way gives the same episodes. They differ in how much of the disk and of the time they take."""
     if not settings.in_place and place_in_cache(source).exists():
@@ -190,11 +200,8 @@ def _store_of(source: Source, first: Episode, settings: DataSettings, on_demand:
             each = decimal(sum(array.nbytes for array in first.arrays().values()))
             say(f"Only the episodes that are used are converted, at about {each} each, in {cache_folder()}.")
         return OnDemandStore(source, first, keep)
-    if settings.in_place is None and source.compressed:
-        needed = source.bytes_needed(list(source.readers), first) or 0
-        if needed > LARGEST_CONVERSION:
-            say(f"Converted, these episodes would take {decimal(needed)}, so they are read in place (data.in_place).")
-            return InPlaceStore.of(source)
+    if settings.in_place is None and source.compressed and _is_too_large(source, first):
+        return InPlaceStore.of(source)
     return InPlaceStore.of(source) if settings.in_place else cached_store(source, "Converting episodes")
 
 
@@ -242,7 +249,7 @@ def open_dataset(
         store = MotionStore(store, space, settings.motion)
     if settings.action_shift or settings.mirror:
         store = MendedStore(store, mending)
-    dataset = Dataset(store, split(store, settings.test_split))
+    dataset = Dataset(store, split(store, settings.test_split, settings.split_version, is_whole))
     splits, frames = dataset.splits, f", {store.lengths.sum():,} frames" if is_whole else ""
     say(
         f"Data: {len(store)} episodes ({store.kind}){frames}: {len(splits.train)} for "

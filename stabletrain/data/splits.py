@@ -1,11 +1,12 @@
 """Which episodes train, which pick the best checkpoint, and which give the final score."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from stabletrain.data.recordings import file_name, independent_units, recordings
 from stabletrain.data.split_lists import read_list
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.store.layout import recording_of
@@ -14,7 +15,8 @@ from stabletrain.utils.files import digest
 from stabletrain.utils.resources import bundled
 
 DEFAULT_SHARE = 0.1
-NO_SPLIT = f"a share of {DEFAULT_SHARE}, as the data has no split of its own"
+ENOUGH_FOR_TEST = 6  # recordings. With fewer, Student's factor makes the intervals much wider
+NO_SPLIT = "our own choice, as the data has no split of its own"
 _UPSTREAM_NAME = re.compile(r"hdf5_dm_july2021_(expert_)?\d+\.hdf5", re.IGNORECASE)
 
 
@@ -29,8 +31,8 @@ class Splits:
     """The entries of the user's list that name no episode."""
 
 
-def recordings(store: EpisodeStore) -> list[list[int]]:
-    """The episodes of each recording: one, or the pieces that it was cut into at gaps."""
+def _files(store: EpisodeStore) -> list[list[int]]:
+    """The episodes of each file: one, or the pieces that it was cut into at gaps."""
     groups = groupby(range(len(store)), lambda episode: store.index[episode].get("recording", episode))
     return [list(pieces) for _, pieces in groups]
 
@@ -40,10 +42,19 @@ def some_of(entries: list[str]) -> str:
     return shown + (f" and {len(entries) - 10:,} more" if len(entries) > 10 else "")
 
 
+def _by_lot(names: list[str]) -> list[int]:
+    return sorted(range(len(names)), key=lambda number: digest(names[number]))
+
+
 def _by_share(names: list[str], share: float) -> list[int]:
     """At least two where three exist, and never all."""
-    count = min(max(2, round(share * len(names))), len(names) - 1)
-    return sorted(sorted(range(len(names)), key=lambda number: digest(names[number]))[:count])
+    return sorted(_by_lot(names)[: min(max(2, round(share * len(names))), len(names) - 1)])
+
+
+def _further_for_test(names: list[str], held: list[int]) -> list[int]:
+    """What the test needs beside its half of `held`. It takes up to two fifths of all, or two of four."""
+    wanted = min(ENOUGH_FOR_TEST, max(2 * len(names) // 5, 2 * (len(names) > 3)))
+    return _by_lot(names)[len(held) :][: max(0, wanted - len(held[::2]))]
 
 
 def _by_list(store: EpisodeStore, groups: list[list[int]], path: str) -> tuple[list[int], str, list[str]]:
@@ -63,11 +74,12 @@ def _names(entry: dict[str, Any]) -> list[str]:
     return list(dict.fromkeys([recording_of(entry), entry["name"]]))
 
 
-def _held_out(store: EpisodeStore, groups: list[list[int]], share: float | None) -> tuple[list[int], str]:
-    entries = [store.index[group[0]] for group in groups]
-    if share is None and entries[0]["held_out"] is not None:
-        return [number for number, entry in enumerate(entries) if entry["held_out"]], "the data's own split"
-    names = [recording_of(entry) for entry in entries]
+def _held_out(
+    store: EpisodeStore, groups: list[list[int]], names: list[str], share: float | None
+) -> tuple[list[int], str]:
+    if share is None and store.index[0]["held_out"] is not None:
+        held = [number for number, group in enumerate(groups) if any(store.index[e]["held_out"] for e in group)]
+        return held, "the data's own split"
     if share is not None:
         return _by_share(names, share), f"a share of {share}"
     if any(map(_UPSTREAM_NAME.fullmatch, names)):
@@ -76,7 +88,25 @@ def _held_out(store: EpisodeStore, groups: list[list[int]], share: float | None)
     return _by_share(names, DEFAULT_SHARE), NO_SPLIT
 
 
-def split(store: EpisodeStore, choice: float | str | None) -> Splits:
+def _without_twins(store: EpisodeStore, splits: Splits) -> Splits:
+    """A copy of a recording under another name must not train, or validate, where that recording is tested."""
+    units = independent_units(store, range(len(store)))
+
+    def apart(episodes: list[int], others: list[int]) -> list[int]:
+        taken = {units[episode] for episode in others}
+        return [episode for episode in episodes if units[episode] not in taken]
+
+    train, validation = apart(splits.train, splits.validation + splits.test), apart(splits.validation, splits.test)
+    return replace(splits, train=train, validation=validation or splits.validation)
+
+
+def split(store: EpisodeStore, choice: float | str | None, version: int = 2, is_whole: bool = True) -> Splits:
+    """`version` is `data.split_version`. Only a store that `is_whole` is searched for copies, as that reads it all."""
+    splits = _split(store, choice, version)
+    return _without_twins(store, splits) if version > 1 and is_whole else splits
+
+
+def _split(store: EpisodeStore, choice: float | str | None, version: int) -> Splits:
     """Held-out recordings go to the test and to validation in turn. A single one has to serve as both."""
     if store.kind == "spawn":
         return Splits([], [], list(range(len(store))), "all spawn folders")
@@ -89,11 +119,13 @@ def split(store: EpisodeStore, choice: float | str | None) -> Splits:
         )
         train, validation, test = own
         return Splits(train, validation or test, test or validation, "the data's own split")
-    groups = recordings(store)
+    groups = _files(store) if version == 1 else list(recordings(store).values())
+    names = [file_name(store, group[0]) for group in groups] if version == 1 else list(recordings(store))
     if isinstance(choice, str):
         held, rule, unmatched = _by_list(store, groups, choice)
     else:
-        (held, rule), unmatched = _held_out(store, groups, choice), []
-    parts = sorted(set(range(len(groups))) - set(held)), held[1::2] or held, held[::2]
-    train, validation, test = ([episode for number in part for episode in groups[number]] for part in parts)
+        (held, rule), unmatched = _held_out(store, groups, names, choice), []
+    further = _further_for_test(names, held) if rule == NO_SPLIT and version > 1 else []
+    parts = set(range(len(groups))) - {*held, *further}, held[1::2] or held, held[::2] + further
+    train, validation, test = (sorted(episode for number in part for episode in groups[number]) for part in parts)
     return Splits(train, validation, test, rule, unmatched)

@@ -26,14 +26,14 @@ class Rewinding:
 
 @dataclass(frozen=True)
 class Lookback:
-    """Windows also carry the `frames` frames before their context, and a pose for every frame."""
+    """Windows also carry the `frames` frames before their context, and perhaps a pose for every frame."""
 
     frames: int
-    poses: Callable[[int, np.ndarray], np.ndarray]
+    poses: Callable[[int, np.ndarray], np.ndarray] | None = None
     """From an episode and positions in it."""
-    share: float
+    share: float = 0.0
     """Of the clips that are each the best of several by `merit`."""
-    merit: Callable[[np.ndarray, int], float]
+    merit: Callable[[np.ndarray, int], float] | None = None
     """From a clip's poses, lookback included, and its number of targets."""
 
 
@@ -90,9 +90,9 @@ class Clips:
             lot -= rewinding.share
             if lot < 0:
                 return self.draw_rewound(rng, targets, rewinding)
-        if (back := self.lookback) and rng.random() < back.share:
+        if (back := self.lookback) and (merit := back.merit) and (poses := back.poses) and rng.random() < back.share:
             clips = [self._draw_forward(rng, targets) for _ in range(CANDIDATES)]
-            return max(clips, key=lambda c: back.merit(back.poses(c.episode, self.trail(c).clip(0)), targets))
+            return max(clips, key=lambda c: merit(poses(c.episode, self.trail(c).clip(0)), targets))
         return self._draw_forward(rng, targets)
 
     def trail(self, clip: Clip) -> np.ndarray:
@@ -155,7 +155,7 @@ class Clips:
             earlier = {
                 "older": np.asarray(self.store.frames(clip.episode)[trail[: back.frames].clip(0)]),
                 "present": trail[:-targets] >= 0,
-                "poses": back.poses(clip.episode, trail.clip(0)),
+                **({"poses": back.poses(clip.episode, trail.clip(0))} if back.poses else {}),
             }
         if self.codes:
             earlier["codes"] = self.codes.read(clip.episode, positions.clip(0))

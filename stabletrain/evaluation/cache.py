@@ -7,7 +7,7 @@ cleared when the code changes. A file that cannot be read or written only means 
 import hashlib
 import json
 import os
-import zipfile
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
@@ -21,8 +21,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stabletrain.loading import model_config
+from stabletrain.methods import plug_in_code
+from stabletrain.models.base import WorldModel
 from stabletrain.utils.devices import matmul_precision
+from stabletrain.utils.files import digest
 from stabletrain.utils.resources import cache_folder
+from stabletrain.utils.sealed_files import is_sound, sealing
+from stabletrain.utils.torch_files import tensors_sha256
 
 SWITCH = "STABLETRAIN_SCORE_CACHE"
 _LIBRARIES = ("torch", "numpy", "scipy", "transformers", "diffusers", "torchmetrics", "lpips")
@@ -42,6 +48,11 @@ def is_known_code(network: nn.Module) -> bool:
         and not any(callable(getattr(type(part), name, None)) for name in vars(part))
         for part in network.modules()
     )
+
+
+def drawing_identity(model: WorldModel) -> str:
+    """A hash of all that decides the frames of a model as a command has loaded it, with its plug-ins."""
+    return digest([model_config(model), tensors_sha256(model.state_dict()), plug_in_code(model)])
 
 
 def _pieces(value: Any) -> Iterator[bytes]:
@@ -84,18 +95,38 @@ def _arithmetic(device: torch.device) -> list[Any]:
     return [torch.backends.cpu.get_cpu_capability(), torch.get_num_threads(), matmul_precision()]
 
 
+def _key(inputs: Any, device: torch.device) -> str:
+    return _hash([_SOURCE, _versions(), _arithmetic(device), inputs])
+
+
 def remembered(kind: str, inputs: Any, device: torch.device, compute: Callable[[], Arrays]) -> Arrays:
     """What `compute` gives, which must follow from `inputs` alone: tensors and plain values, nested in any way."""
-    path = cache_folder() / "scores" / f"{kind}-{_hash([_SOURCE, _versions(), _arithmetic(device), inputs])}.npz"
-    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
-        return dict(np.load(file, allow_pickle=False))
+    return _kept(cache_folder() / "scores" / f"{kind}-{_key(inputs, device)}.npz", compute)
+
+
+class Progress:
+    """The finished pieces of one long scoring, which are kept until all of it is done, so that it can be resumed."""
+
+    def __init__(self, identity: Any, device: torch.device) -> None:
+        """`identity` is all that decides the pieces, apart from their own inputs."""
+        self.folder = cache_folder() / "unfinished-scores" / _key(identity, device)
+
+    def piece(self, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
+        return _kept(self.folder / f"{_hash(inputs)}.npz", compute)
+
+    def finish(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _kept(path: Path, compute: Callable[[], Arrays]) -> Arrays:
+    with suppress(OSError):  # another process may finish, and remove it
+        if is_sound(path):
+            with np.load(path, allow_pickle=False) as stored:
+                return dict(stored)
     arrays: dict[str, Any] = compute()
     unfinished = path.with_name(f".{uuid4().hex}.npz")  # runs side by side may write the same result
     with suppress(OSError):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(unfinished, **arrays)
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with sealing(unfinished) as file:
+            np.savez(file, **arrays)
+        unfinished.replace(path)
     return arrays

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.data.dataset import Dataset
-from stabletrain.data.provenance import overlap
-from stabletrain.evaluation.measures.aggregate import Ranks, Scoring
+from stabletrain.data.provenance import UNKNOWN_DATA, overlap
+from stabletrain.data.recordings import independent_units
+from stabletrain.evaluation.measures.aggregate import Scoring
 from stabletrain.evaluation.measures.autoencoder_row import AutoencoderRows
 from stabletrain.evaluation.measures.per_loop import Measurer, Trial
 from stabletrain.evaluation.measures.real_motion import RealClips, TypicalMotion
@@ -23,11 +24,13 @@ from stabletrain.evaluation.record import Origin, Summary
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.sources.rollouts import Model, Rollouts, sampling_identity
 from stabletrain.geometry.overlay import overlay_of
+from stabletrain.methods import plug_in_code
 from stabletrain.metrics.distance import Distance
 from stabletrain.metrics.fvd import I3d
 from stabletrain.models.base import WorldModel
 from stabletrain.utils.devices import matmul_precision
 from stabletrain.utils.errors import UserError
+from stabletrain.utils.ranks import Ranks
 from stabletrain.utils.torch_files import tensors_sha256
 
 Stop = Callable[[], bool]
@@ -83,7 +86,12 @@ class BaseEvaluator(ABC):
         return result
 
     def _origins(self) -> list[Origin]:
-        return [{"episode": self.dataset.store.index[s.episode]["name"], "position": s.position} for s in self.starts]
+        store = self.dataset.store
+        units = independent_units(store, (start.episode for start in self.starts))
+        return [
+            {"episode": store.index[s.episode]["name"], "position": s.position, "recording": units[s.episode]}
+            for s in self.starts
+        ]
 
     def _first_frame(self, number: int) -> Tensor:
         return self.rollouts.frame(self.starts[number].episode, self.starts[number].position)
@@ -93,9 +101,12 @@ class BaseEvaluator(ABC):
         if not isinstance(model, WorldModel):
             return
         scored = sorted({start.episode for start in self.starts})
-        if model.trained_on is None:
-            result.add_notes("The model does not record what it trained on, so it may have seen these episodes.")
-        elif seen := overlap(model.trained_on, self.dataset.store, scored):
+        result.record["plug_ins"] |= plug_in_code(model)
+        if model.trained_on is None or UNKNOWN_DATA in model.trained_on:
+            result.add_notes(
+                "The model or its base does not record what it trained on, so it may have seen these episodes."
+            )
+        if seen := overlap(model.trained_on or (), self.dataset.store, scored):
             reason = f"the model has trained on {len(seen)} of the {len(scored)} episodes scored, such as {seen[0]}"
             result.add_flag("trained_on", reason)
 

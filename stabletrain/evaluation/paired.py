@@ -32,6 +32,11 @@ def require_same_protocol(results: Mapping[str, Result]) -> None:
         for name, result in others
         for key, (one, other) in differences(reference.record["protocol"], result.record["protocol"]).items()
     ]
+    versions: dict[str, tuple[str, str]] = {}
+    for name, result in results.items():
+        for part, code in result.record.get("plug_ins", {}).items():
+            if part.startswith("eval.") and versions.setdefault(part, (name, code))[1] != code:
+                problems.append(f"  {part}: {name} was scored by other code than {versions[part][0]}")
     for name, result in [] if problems else others:  # videos are paired by their names alone
         pairs = zip(reference.record["loops"], result.record["loops"], strict=True)
         if moved := [p for p, q in pairs if differ(p.get("thumbnail", [0]), q.get("thumbnail", [0]))]:
@@ -62,7 +67,7 @@ def difference(one: Result, other: Result, name: str) -> Score:
         ours, theirs = one.scores[name]["mean"], other.scores[name]["mean"]
         return {"mean": None if ours is None or theirs is None else ours - theirs, "ci95": None, "undefined": 0}
     gaps = _gaps(one, other, name)
-    over_loops = estimate(defined_mean(gaps.reshape(-1, gaps.shape[2]), axis=0).tolist(), one.episodes)
+    over_loops = estimate(defined_mean(gaps.reshape(-1, gaps.shape[2]), axis=0).tolist(), one.recordings)
     if (means := defined_mean(gaps, axis=2)).size == 1:
         return over_loops
     score = Score(mean=None, ci95=None, n=gaps.size, undefined=int(np.isnan(gaps).sum()))
@@ -73,11 +78,12 @@ def difference(one: Result, other: Result, name: str) -> Score:
 
 
 def is_decidable(one: Result, other: Result, name: str) -> bool:
-    """Whether enough loops have a value in both results for their paired interval to tell them apart."""
+    """Whether enough loops, of more than one recording, have a value in both results to tell them apart."""
     if name in one.scores and name not in one.per_loop:
         return False
-    pairs = zip(one.values(name), other.values(name), strict=True)
-    return sum(None not in pair for pair in pairs) >= FEWEST_LOOPS
+    loops = zip(one.recordings, one.values(name), other.values(name), strict=True)
+    scored = [recording for recording, *pair in loops if None not in pair]
+    return len(scored) >= FEWEST_LOOPS and len(set(scored)) > 1
 
 
 def lead(one: Result, other: Result, name: str) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from stabletrain.evaluation.record import Flag, Record, Scores
 from stabletrain.evaluation.result import PARTS, Result
-from stabletrain.metrics.intervals import Score, defined_mean, estimate, over_seeds, seed_margin
+from stabletrain.metrics.intervals import Score, defined_mean, estimate, floored, over_seeds, seed_margin
 
 COSTS = ("seconds_per_frame", "training_seconds")
 _SHARED = ("format", "stabletrain", "protocol", "loop", "references")
@@ -19,6 +19,10 @@ class Pooled(Result):
     """Its scores are means over `seeds`. It has every flag and note of theirs, and no checks or videos of its own."""
 
     seeds: dict[int, Result] = field(default_factory=dict)
+
+    @property
+    def checks_not_made(self) -> list[str]:
+        return list(dict.fromkeys(check for run in self.seeds.values() for check in run.checks_not_made))
 
 
 def runs_of(result: Result) -> list[Result]:
@@ -55,14 +59,14 @@ def _pool_scores(groups: Sequence[Scores], by_loop: Result, length: int) -> Scor
 
     def over_loops(name: str) -> Score | None:
         known = name in by_loop.record["loops"][0]["values"][str(length)]
-        return estimate(by_loop.values(name, length), by_loop.episodes) if known else None
+        return estimate(by_loop.values(name, length), by_loop.recordings) if known else None
 
     pooled = {}
     for name in (name for name in groups[0] if all(name in group for group in groups)):
-        pooled[name] = _pool_score([group[name] for group in groups], over_loops(name))
+        pooled[name] = floored(_pool_score([group[name] for group in groups], over_loops(name)), name)
         for part in (part for part in PARTS if part in pooled[name]):
             own = over_loops(f"{part}_{name.removeprefix('ws_')}")
-            pooled[name][part] = _pool_score([group[name][part] for group in groups], own)
+            pooled[name][part] = floored(_pool_score([group[name][part] for group in groups], own))
     return pooled
 
 
@@ -99,6 +103,6 @@ def pool(seeds: Mapping[int, Result]) -> Pooled:
     flags: list[Flag] = [
         {**flag, "reason": f"with seed {seed}, {flag['reason']}"} for seed, run in seeds.items() for flag in run.flags
     ]
-    if flags or all(run.is_checked for run in runs):
+    if flags or all("flags" in record for record in records):
         own["flags"] = flags
     return pooled

@@ -39,6 +39,8 @@ class Origin(TypedDict):
     episode: str
     position: int | str
     """The frame's number or, for a video file, its name."""
+    recording: NotRequired[str]
+    """What the intervals count once. Unset: the episode."""
     thumbnail: NotRequired[list[int]]
 
 
@@ -101,6 +103,8 @@ class Record(Summary):
     protocol: Protocol
     model: dict[str, Any]
     """The model's description of itself: context, sampler and methods."""
+    plug_ins: NotRequired[dict[str, str]]
+    """A fingerprint of the code of each part that is the user's own, such as `methods.mine` or `eval.l1`."""
     limits: NotRequired[dict[str, float]]
     loop: NotRequired[LoopShape]
     notes: list[str]

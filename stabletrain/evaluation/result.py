@@ -7,10 +7,14 @@ from typing import Any, Literal, cast
 
 import numpy as np
 
+from stabletrain.evaluation.measures.checks import not_made
 from stabletrain.evaluation.record import Flag, Lineage, LongRuns, Milestone, Record, Scores
+from stabletrain.evaluation.upgrade import upgrade_scores
 from stabletrain.metrics.intervals import Score
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.files import check_format, read_json, replacing, write_json
+from stabletrain.utils.files import check_format, json_text, read_json
+from stabletrain.utils.local_paths import without_folders
+from stabletrain.utils.outputs import publish_text, publishing
 
 FORMAT = 1
 SCORES = "scores.json"
@@ -18,6 +22,7 @@ VIDEOS = "loops.npz"
 LONG_RUNS, RECORDED, PREVIEW = "long runs", "recorded ", "preview "  # keys in it, beside the loops' numbers
 FIRST_LOOPS = 4  # kept as videos for every model, so that they can play side by side
 WORST_LOOPS = 4
+MOVES_AT_ALL = "whether the picture moves at all"
 Part = Literal["discrepancy", "dynamics", "overlap"]
 PARTS: tuple[Part, ...] = ("discrepancy", "dynamics", "overlap")  # of a WS score; only MEt3R has an overlap
 
@@ -80,8 +85,14 @@ class Result:
 
     @property
     def is_checked(self) -> bool:
-        """False for scores from before there were checks."""
-        return "flags" in self.record
+        """False for scores from before there were checks, and where a still picture would have passed them."""
+        return "flags" in self.record and MOVES_AT_ALL not in self.checks_not_made
+
+    @property
+    def checks_not_made(self) -> list[str]:
+        """What could not be checked in these videos, so that no flag says nothing about it."""
+        every = [*self.record.get("checks", {}).values(), self.drift_checks]
+        return list(dict.fromkeys(check for measures in every for check in not_made(measures)))
 
     @property
     def paths(self) -> Scores:
@@ -100,6 +111,11 @@ class Result:
     def episodes(self) -> list[str]:
         """The episode that each loop starts in."""
         return [loop["episode"] for loop in self.record["loops"]]
+
+    @property
+    def recordings(self) -> list[str]:
+        """The recording that each loop starts in. Intervals count each recording once."""
+        return [loop.get("recording", loop["episode"]) for loop in self.record["loops"]]
 
     @property
     def drift_checks(self) -> Scores:
@@ -173,9 +189,9 @@ class Result:
         arrays |= {f"{RECORDED}{number}": video for number, video in self.recorded.items()}
         arrays |= {f"{PREVIEW}{number}": self.previews[number] for number in sorted(self.previews)}
         arrays |= {} if self.long_runs is None else {LONG_RUNS: self.long_runs}
-        with replacing(folder / VIDEOS) as partial, partial.open("wb") as file:
+        with publishing(folder / VIDEOS) as partial, partial.open("wb") as file:
             np.savez_compressed(file, **arrays)
-        write_json(folder / SCORES, self.record)
+        publish_text(folder / SCORES, json_text(without_folders(self.record)))
 
     @classmethod
     def read(cls, folder: Path) -> "Result":
@@ -184,6 +200,8 @@ class Result:
             raise UserError(f"{folder} has no {SCORES}. Finish that run, or score it with `stabletrain evaluate`.")
         record = cast(Record, read_json(folder / SCORES))
         check_format(folder / SCORES, record.get("format"), FORMAT)
+        upgrade_scores(record)
+        record = without_folders(record)
         if not (folder / VIDEOS).is_file():  # scores.json alone is enough for tables
             return cls(record, {})
         with np.load(folder / VIDEOS, allow_pickle=False) as arrays:

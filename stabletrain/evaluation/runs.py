@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from stabletrain.config.incidental import is_incidental
-from stabletrain.config.resolve import CONFIG, flatten, read_recipe
+from stabletrain.config.resolve import CONFIG, flatten
 from stabletrain.evaluation.record import Lineage
 from stabletrain.evaluation.result import Result
 from stabletrain.utils.files import digest
-from stabletrain.utils.run_folders import read_marker
+from stabletrain.utils.run_folders import launch_settings, read_marker
 
 _DRAWN_BY_SEED = ("model.new", "model.afresh", "model.upsampler.new")
 
@@ -26,15 +26,18 @@ def run_of(reference: str) -> Path | None:
 
 
 def _decisive_settings(folder: Path) -> dict[str, Any]:
-    settings = flatten(read_recipe(folder / CONFIG))
+    settings = flatten(launch_settings(folder))
     return {key: value for key, value in settings.items() if value is not None and not is_incidental(key)}
 
 
 def _run_lineage(run: Path, *more: str) -> Lineage:
     """The fingerprints tell apart two checkpoints or datasets that lay at one path."""
     settings, fingerprints = _decisive_settings(run), (read_marker(run) or {}).get("fingerprints", {})
-    if any(value and key.startswith(_DRAWN_BY_SEED) for key, value in settings.items()):
-        fingerprints.pop("model", None)
+    # "model" covers the weights that the seed has drawn, and "base" the checkpoint before that.
+    drawn = any(value and key.startswith(_DRAWN_BY_SEED) for key, value in settings.items())
+    fingerprints.pop(
+        "model" if drawn and ("base" in fingerprints or "model.checkpoint" not in settings) else "base", None
+    )
     seed = settings.pop("seed", 0)
     return {"settings": digest([settings, fingerprints, *more]), "seed": seed}
 
@@ -56,4 +59,4 @@ def result_lineage(folder: Path, result: Result) -> Lineage | None:
     if (trained := result.record.get("lineage")) is None or not (folder / CONFIG).is_file():
         return None
     own = {key: value for key, value in _decisive_settings(folder).items() if key not in ("seed", "model.checkpoint")}
-    return {"settings": digest([trained["settings"], own]), "seed": trained["seed"]}
+    return {"settings": digest([trained["settings"], own, result.record.get("plug_ins", {})]), "seed": trained["seed"]}

@@ -10,7 +10,6 @@ from accelerate.utils import gather_object
 from stabletrain.config.methods import MethodSettings
 from stabletrain.config.resolve import CONFIG, flatten, merge, read_recipe, validate, with_absolute_paths
 from stabletrain.config.schema import Config
-from stabletrain.evaluation.measures.aggregate import Ranks
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.runs import run_of, weights_lineage
 from stabletrain.evaluation.setup import find_inputs
@@ -19,8 +18,8 @@ from stabletrain.methods import METHODS, set_methods
 from stabletrain.utils.devices import channels_last, scoring_device
 from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.files import digest
+from stabletrain.utils.ranks import Ranks, wait_for_all
 from stabletrain.utils.resources import BUNDLED_MODELS, bundled, bundled_model
-from stabletrain.utils.run_folders import check_out
 
 _RELEASED = "eloialonso/diamond/csgo/"
 
@@ -69,13 +68,16 @@ def open_for_sampling(config: Config) -> Loaded:
     return loaded
 
 
-def score_saved_model(config: Config, out: Path) -> Result:
+def _gather(value: Any) -> list[Any]:
+    wait_for_all()
+    return gather_object([value])
+
+
+def score_saved_model(config: Config) -> Result:
     """Every rank must call this."""
     problems, model = Problems(), None
     with problems.noted():
         cuda = scoring_device(config.train.accelerator).type == "cuda"
-    with problems.noted():
-        check_out(out, "evaluate")
     with problems.noted():
         loaded = open_for_sampling(config)
         model = loaded.model
@@ -87,7 +89,7 @@ def score_saved_model(config: Config, out: Path) -> Result:
     state = PartialState(cpu=not cuda)
     if cuda:
         torch.set_float32_matmul_precision("high")  # as in training
-    ranks = Ranks(state.process_index, state.num_processes, lambda value: gather_object([value]))
+    ranks = Ranks(state.process_index, state.num_processes, _gather)
     result = evaluator.score(channels_last(model.to(state.device)), ranks)
     assert result is not None
     if setup.loopnav:

@@ -5,12 +5,23 @@ from stabletrain.methods import coherence, drift, inverse_prediction, long_conte
 from stabletrain.methods.base import METHODS, Method
 from stabletrain.methods.memory import method  # noqa: F401
 from stabletrain.models.base import PLUG_INS, WorldModel
-from stabletrain.models.capabilities import require
+from stabletrain.models.capabilities import Guided, require
+from stabletrain.utils.code_fingerprints import code_fingerprint
 from stabletrain.utils.errors import UserError
 
 
 def attached(model: WorldModel) -> dict[str, Method]:
     return {name: module for name, module in model.extensions.items() if isinstance(module, Method)}
+
+
+def _plug_ins(model: WorldModel) -> dict[str, type]:
+    parts = {"the backbone": type(model)} | {f"methods.{name}": type(m) for name, m in attached(model).items()}
+    return {part: kind for part, kind in parts.items() if not kind.__module__.startswith("stabletrain.")}
+
+
+def plug_in_code(model: WorldModel) -> dict[str, str]:
+    """A fingerprint of the code of each of its parts that is the user's own."""
+    return {part: code for part, kind in _plug_ins(model).items() if (code := code_fingerprint(kind))}
 
 
 def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> None:
@@ -24,7 +35,7 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
         kind = METHODS[name]
         if (own := getattr(settings, name, None)) is not None:
             kind = kind.kind_for(own)
-            for capability in kind.needs:
+            for capability in (*kind.needs, *[Guided] * kind.follows):
                 require(model, capability, f"methods.{name}")
             new = model.extensions[name] = kind(model, own, seed)
             if name in before and type(before[name]) is not kind:
@@ -39,8 +50,7 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
         elif name in before and kind.changes_network:
             model.extensions[name] = before[name]
     model.register_to_config(methods={name: m.settings.model_dump() for name, m in attached(model).items()})
-    parts = {"the backbone": type(model)} | {f"methods.{name}": type(m) for name, m in attached(model).items()}
-    plug_ins = {part: kind.__module__ for part, kind in parts.items() if not kind.__module__.startswith("stabletrain.")}
+    plug_ins = {part: kind.__module__ for part, kind in _plug_ins(model).items()}
     if plug_ins or PLUG_INS in model.config:
         model.register_to_config(**{PLUG_INS: plug_ins})
 

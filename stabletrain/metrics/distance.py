@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from stabletrain.config.evaluation import DISTANCE_NAMES, EvalSettings
 from stabletrain.config.extending import add_section
 from stabletrain.config.fields import Section
+from stabletrain.utils.code_fingerprints import code_fingerprint
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.plugins import claim
 from stabletrain.utils.torch_files import all_tensors, tensors_sha256
@@ -58,6 +59,11 @@ class Distance(nn.Module):
         """d(a,c), d(a,b) and d(c,b)."""
         return self(a, c), self(a, b), self(c, b)
 
+    @property
+    def code(self) -> str | None:
+        """A fingerprint of its code, if that is the user's own."""
+        return code_fingerprint(type(self))
+
     def describe(self) -> dict[str, Any]:
         """Every choice that changes its values. By default: its class, its `settings` and its weights."""
         return self._described(type(self))
@@ -85,6 +91,10 @@ class Function(Distance):
         if len(values) != len(x):
             raise UserError(f"The distance gave {len(values)} values for {len(x)} pairs. It must give one each.")
         return values
+
+    @property
+    def code(self) -> str | None:
+        return code_fingerprint(self.function)
 
     def describe(self) -> dict[str, Any]:
         return self._described(self.function if hasattr(self.function, "__qualname__") else type(self.function))

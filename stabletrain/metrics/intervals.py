@@ -1,15 +1,10 @@
-"""Means with 95% intervals: by the bootstrap over loops, and widened for the spread between training seeds."""
+"""Means with 95% intervals: by the jackknife over recordings, and widened for the spread between training seeds."""
 
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 from scipy import special
-
-from stabletrain.utils.randomness import generator
-
-RESAMPLES = 4000
-FEWEST_GROUPS = 5
 
 
 class Score(TypedDict, total=False):
@@ -37,30 +32,45 @@ class Score(TypedDict, total=False):
     """The length of FVD's clips, and how far apart the real ones begin."""
 
 
-def resampling_unit(groups: Sequence[Any]) -> str:
-    """Loops that start in one episode are alike, so whole episodes are resampled, if there are enough."""
-    return "episodes" if len(set(groups)) >= FEWEST_GROUPS else "loops"
+def jackknife(mean: float, without: np.ndarray, sizes: np.ndarray) -> list[float]:
+    """A 95% interval around `mean`, from its value `without` each of two or more groups, which have these `sizes`.
+
+    It is Student's, with the jackknife's standard error. Unequal groups count as fewer (Kish, 1965). Student's interval
+    is too short on the side of a long tail, so that side gets twice the skewness term of its Edgeworth expansion
+    (Hall, 1992), since few groups understate the skewness.
+    """
+    pulls, count = mean - without, len(without)
+    if not (squares := np.square(pulls).sum()):
+        return [mean, mean]
+    t = special.stdtrit(max(1, sizes.sum() ** 2 / np.square(sizes).sum() - 1), 0.975)
+    lean = np.power(pulls / np.sqrt(squares), 3).sum() * (2 * min(t, 3) ** 2 + 1) / 3
+    error = np.sqrt(squares * (count - 1) / count)
+    return [float(mean - error * (t + max(0, -lean))), float(mean + error * (t + max(0, lean)))]
 
 
 def estimate(values: Sequence[float | None], groups: Sequence[Any]) -> Score:
     """`mean`, `ci95`, `n` and `undefined`. None and NaN are undefined: counted, and left out of the mean.
 
-    The percentiles are widened for small samples (Hesterberg, 2015), where the plain ones cover too rarely.
+    `groups` names each value's recording. Values of one recording are alike, so one recording gives no interval.
     """
     numbers = np.array(values, dtype=np.float64)
     defined = np.isfinite(numbers)
     result: Score = {"mean": None, "ci95": None, "n": len(numbers), "undefined": int((~defined).sum())}
     if not defined.any():
         return result
-    result["mean"] = float(numbers[defined].mean())
-    labels = np.array(groups) if resampling_unit(groups) == "episodes" else np.arange(len(numbers))
-    _, member = np.unique(labels[defined], return_inverse=True)
-    sums, counts = np.bincount(member, numbers[defined]), np.bincount(member)
-    if (units := len(sums)) > 1:
-        picks = generator("bootstrap").integers(units, size=(RESAMPLES, units))
-        tail = special.ndtr(-np.sqrt(units / (units - 1)) * special.stdtrit(units - 1, 0.975))
-        result["ci95"] = np.quantile(sums[picks].sum(1) / counts[picks].sum(1), [tail, 1 - tail]).tolist()
+    result["mean"] = mean = float(numbers[defined].mean())
+    _, member = np.unique(np.array(groups)[defined], return_inverse=True)
+    sums, sizes = np.bincount(member, numbers[defined]), np.bincount(member)
+    if len(sums) > 1:
+        result["ci95"] = jackknife(mean, (sums.sum() - sums) / (sizes.sum() - sizes), sizes)
     return result
+
+
+def floored(score: Score, name: str = "") -> Score:
+    """With an interval that stops at 0, which no score but SSIM can go below."""
+    if name != "ssim" and score["ci95"] and (score["mean"] or 0) >= 0 > score["ci95"][0]:
+        score["ci95"] = [0.0, score["ci95"][1]]
+    return score
 
 
 def seed_margin(means: Sequence[float]) -> float:

@@ -1,9 +1,11 @@
 """KID (Bińkowski et al., 2018): how far apart two distributions of features are. It is 0 for the same one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
+
+from stabletrain.metrics.intervals import jackknife
 
 
 def cubic_kernel(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -16,16 +18,19 @@ def _between_clips(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return kernel.reshape(*x.shape[:2], *y.shape[:2]).mean(axis=(1, 3))
 
 
-def kid(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
-    """`mean` and `ci95` for the features (n, frames, D) of n ≥ 3 clips on each side.
+def kid(x: np.ndarray, y: np.ndarray, groups: Sequence[Any] | None = None) -> dict[str, Any]:
+    """`mean` and `ci95` for the features (n, frames, D) of n ≥ 3 clips on each side. `groups` names their recordings.
 
-    Frames of one clip are alike, and so are clip i of `x` and clip i of `y` if they share their start. Such pairs
-    are left out, which makes the estimate unbiased: it may fall below 0. The interval is the jackknife's, over clips.
+    Clips of one recording are alike, and so are clip i of `x` and clip i of `y` if they share their start. Such pairs
+    are left out, which makes the estimate unbiased: it may fall below 0. An interval takes three recordings. With
+    only one, the pairs are its different clips.
     """
     n, across = len(x), _between_clips(x, y)
-    terms = _between_clips(x, x) + _between_clips(y, y) - across - across.T
-    np.fill_diagonal(terms, 0)
-    mean = terms.sum() / (n * (n - 1))
-    without = (terms.sum() - 2 * terms.sum(axis=1)) / ((n - 1) * (n - 2))
-    half = special.stdtrit(n - 1, 0.975) * np.sqrt((n - 1) * without.var())
-    return {"mean": float(mean), "ci95": [float(mean - half), float(mean + half)], "n": n, "undefined": 0}
+    member = np.arange(n) if groups is None else np.unique(np.array(groups), return_inverse=True)[1]
+    apart = member[:, None] != member if member.any() else ~np.eye(n, dtype=bool)
+    terms = (_between_clips(x, x) + _between_clips(y, y) - across - across.T) * apart
+    mean, interval = float(terms.sum() / apart.sum()), None
+    if member.max() >= 2:
+        sums, pairs = (np.bincount(member, rows.sum(axis=1)) for rows in (terms, apart))
+        interval = jackknife(mean, (sums.sum() - 2 * sums) / (pairs.sum() - 2 * pairs), np.bincount(member))
+    return {"mean": mean, "ci95": interval, "n": n, "undefined": 0}

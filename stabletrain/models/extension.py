@@ -22,7 +22,7 @@ class Past:
     generated: Tensor
     """(B, T) bool."""
     poses: Tensor | None
-    """(B, T, 5), or (B, T, 6) with the roll. In training they are always given, and go on through the targets."""
+    """(B, T, 5), or (B, T, 6) with the roll. In training a `lookback` gives them, through the targets too."""
     actions: Tensor | None = None
     """(B, T-1, A), in a rollout."""
 
@@ -104,7 +104,11 @@ class Extension(nn.Module):
     """By default it changes nothing."""
 
     follows: ClassVar[bool] = False
-    """Whether it has a `follow`."""
+    """Whether it has a `follow`. Defining one sets this."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.follows = cls.follows or cls.follow is not Extension.follow
 
     @property
     def for_upsampler(self) -> nn.Module | None:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from stabletrain.config.yaml_files import dump_yaml, read_yaml
+from stabletrain.config.yaml_files import read_yaml
+from stabletrain.evaluation.measures.references import SIMULATOR
 from stabletrain.evaluation.paired import clear_leader, difference, require_same_protocol
 from stabletrain.evaluation.pooled import COSTS, Pooled, runs_of
 from stabletrain.evaluation.result import FIRST_LOOPS, Result
@@ -20,9 +21,10 @@ from stabletrain.report.text import flag_lines, print_conclusion, print_score_ta
 from stabletrain.report.varied import setting_figures, setting_rows
 from stabletrain.report.verdict import change_text, comparison_verdict
 from stabletrain.utils.errors import Problems, UserError
-from stabletrain.utils.files import write_text
+from stabletrain.utils.local_paths import short_names
+from stabletrain.utils.outputs import publish_text, withdraw
 from stabletrain.utils.resources import bundled
-from stabletrain.utils.run_folders import REPORT, check_out, locked, write_marker
+from stabletrain.utils.run_folders import REPORT, locked, output_folder, write_marker
 from stabletrain.utils.terminal import say
 
 _BOLD = (
@@ -79,10 +81,19 @@ def _difference_table(entries: Sequence[Entry]) -> Section:
     return Section(f"Differences from {first.name}", text, rows)
 
 
-def _paper_table(world: str) -> Section:
+def _paper_table(world: str, result: Result) -> list[Section]:
+    """Only under all that the paper states of its protocol."""
     paper = read_yaml(bundled("configs") / f"paper/{world}.yaml")
+    own = result.record["protocol"] | {"length": result.length}
+    if (
+        "loop" in own
+        or SIMULATOR in result.references
+        or any(own.get(key) not in values for key, values in paper["protocol"].items())
+    ):
+        say("The paper's values are left out, since its game, loops or frame size were not these.")
+        return []
     rows = [["Run", *paper["columns"]], *([name, *map(str, values)] for name, values in paper["rows"].items())]
-    return Section("The paper's values", paper["note"], rows)
+    return [Section("The paper's values", paper["note"], rows)]
 
 
 def _csv_rows(entries: Sequence[Entry]) -> list[list[Any]]:
@@ -108,9 +119,6 @@ def _write_figures(out: Path, entries: Sequence[Entry]) -> list[Section]:
         figures["figure5"] = (f"Figure 5: {title}", meanings.PARTS, figure)
     text = "The score, with its 95% interval, and what it costs. Lower is better in each panel."
     figures |= {f"against-{key}": (f"Against {key}", text, figure) for key, figure in setting_figures(entries).items()}
-    for pattern in (f"{name}.{kind}" for name in ("against-*", "figure5") for kind in ("png", "pdf")):
-        for stale in list(out.glob(pattern)):
-            stale.unlink()
     for stem, (*_, figure) in figures.items():
         for kind in ("png", "pdf"):
             save_figure(figure, out / f"{stem}.{kind}")
@@ -124,18 +132,17 @@ def _table_sections(entries: Sequence[Entry], runs: dict[str, Result], paper: st
         text = meanings.ONE_SEED.format(unit=unit_of(entries[0].result))
         sections.append(Section("Each run", text, _score_rows(list(runs.items()))))
     if not entries[0].result.is_replay:
-        sections += [_parts_table(entries), *([_paper_table(paper)] if paper else [])]
+        sections += [_parts_table(entries), *(_paper_table(paper, entries[0].result) if paper else [])]
     terms = score_terms(runs)
     return [replace(section, terms={**terms, **section.terms}) for section in sections]
 
 
 def _write_tables(out: Path, entries: Sequence[Entry], sections: Sequence[Section], remarks: Sequence[str]) -> None:
-    markdown = [
-        f"## {tables.markdown_text(s.title)}\n\n{tables.markdown_table(s.rows, s.bold)}\n{s.text}\n" for s in sections
-    ]
-    write_text(out / "table1.md", "\n".join([*markdown, *(f"- {tables.markdown_text(r)}" for r in remarks), ""]))
-    write_text(out / "table1.csv", tables.csv_table(_csv_rows(entries)))
-    write_text(out / "table1.tex", tables.latex_table(sections[0].rows, sections[0].bold))
+    text = tables.markdown_text
+    markdown = [f"## {text(s.title)}\n\n{tables.markdown_table(s.rows, s.bold)}\n{text(s.text)}\n" for s in sections]
+    publish_text(out / "table1.md", "\n".join([*markdown, *(f"- {text(r)}" for r in remarks), ""]))
+    publish_text(out / "table1.csv", tables.csv_table(_csv_rows(entries)))
+    publish_text(out / "table1.tex", tables.latex_table(sections[0].rows, sections[0].bold))
 
 
 def write_comparison(
@@ -146,6 +153,7 @@ def write_comparison(
     require_same_protocol(runs)
     entries, pooling = pool_seeds(entries) if pool else (entries, [])
     results = {entry.name: entry.result for entry in entries}
+    withdraw(out, "*.png", "*.pdf")
     table, *others = _table_sections(entries, runs, paper)
     remarks = list(pooling)
     for note in dict.fromkeys(note for result in runs.values() for note in result.notes):
@@ -163,7 +171,7 @@ def write_comparison(
     }
     verdict = comparison_verdict(results)
     verdict = replace(verdict, evidence=" ".join([verdict.evidence, *notes]))
-    write_page(out / REPORT, out.absolute().name, sections, runs, remarks, dump_yaml(details), verdict, results)
+    write_page(out / REPORT, out.absolute().name, sections, runs, remarks, details, verdict, results)
     print_score_table(table.rows)
     print_conclusion(runs, remarks, verdict)
     say(f"Table: {out / 'table1.md'}, .csv and .tex")
@@ -171,14 +179,13 @@ def write_comparison(
 
 
 def compare(folders: Sequence[Path], out: Path, pool: bool = True) -> None:
-    """Runs are named after their folders, or by their whole paths if two folders have one name."""
-    names = [folder.resolve().name for folder in folders]
-    names = names if len(set(names)) == len(names) else list(map(str, folders))
+    """Runs are named after their folders, with as many of the folders above as it takes to tell them apart."""
+    names = short_names([str(folder.resolve()) for folder in folders])
     problems, entries = Problems(), []
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise UserError("A run is named twice. Name each once.")
     with problems.noted():
-        check_out(out, "compare")
+        out = output_folder(out, "compare")
     for folder, name in zip(folders, names, strict=True):
         with problems.noted():
             entries.append(Entry.read(folder, name))

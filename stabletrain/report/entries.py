@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from stabletrain.config.incidental import is_incidental
-from stabletrain.config.resolve import CONFIG, flatten, read_recipe
+from stabletrain.config.resolve import CONFIG, flatten
 from stabletrain.evaluation.pooled import pool
 from stabletrain.evaluation.record import Lineage
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.runs import result_lineage
 from stabletrain.utils.files import digest
+from stabletrain.utils.run_folders import launch_settings
 
 _SEPARATORS = ",_-/. "
 _WATCHING = ("eval.every", "eval.validation_episodes")  # they change a run's curve, and not its model or test scores
@@ -31,14 +32,15 @@ class Entry:
     @classmethod
     def read(cls, folder: Path, name: str, values: dict[str, Any] | None = None) -> "Entry":
         """`values` are a sweep's swept keys. Without them, the folder's own settings are read."""
-        result, lineage = Result.read(folder), None
+        result = Result.read(folder)
+        lineage = result_lineage(folder, result)
         if values is None:
-            settings = flatten(read_recipe(folder / CONFIG)) if (folder / CONFIG).exists() else {}
+            settings = flatten(launch_settings(folder)) if (folder / CONFIG).exists() else {}
             values = {key: value for key, value in settings.items() if not is_incidental(key) and key not in _WATCHING}
             values |= flatten(result.record["model"].get("methods", {}), "methods.")  # those in its weights too
-            lineage = result_lineage(folder, result)
-        elif "seed" in values:
-            lineage = Lineage(settings=digest(_but_seed(values)), seed=values["seed"])
+            values |= {f"code of {part}": code for part, code in result.record.get("plug_ins", {}).items()}
+        elif lineage:  # variants stay apart, even if they come to the same
+            lineage["settings"] = digest([lineage["settings"], _but_seed(values)])
         return cls(name, result, values, lineage)
 
 

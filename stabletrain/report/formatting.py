@@ -52,10 +52,16 @@ def score_text(score: Mapping[str, Any], signed: bool = False) -> str:
 
 
 def flag_text(result: Result) -> str:
-    """The names of its flags, or `none`, or `not checked`."""
-    return ", ".join(dict.fromkeys(flag["name"] for flag in result.flags)) or (
-        "none" if result.is_checked else "not checked"
-    )
+    """The names of its flags, or else `none` with the number of checks that were not made, or `not checked`."""
+    if result.flags or not result.is_checked:
+        return ", ".join(dict.fromkeys(flag["name"] for flag in result.flags)) or "not checked"
+    missing = len(result.checks_not_made)
+    return f"none ({missing} check{'s' * (missing > 1)} not made)" if missing else "none"
+
+
+def not_made_sentence(result: Result) -> str:
+    """Empty if every check was made."""
+    return f"These checks were not made: {'; '.join(result.checks_not_made)}." if result.checks_not_made else ""
 
 
 def cell(scores: Mapping[str, Any], name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.evaluation.measures.references import PASTED
 from stabletrain.evaluation.pooled import Pooled
 from stabletrain.evaluation.result import Result
@@ -17,20 +18,8 @@ from stabletrain.report.plots import save_figure
 from stabletrain.report.sections import Section
 from stabletrain.report.text import references_of, scope_sentence, score_doubts
 from stabletrain.report.verdict import Verdict, before_and_after, ranked, run_verdict
-from stabletrain.utils.files import write_text
-
-# The stems of the PDFs that only some reports have. One that is left from an earlier report is removed.
-_OPTIONAL_PDFS = (
-    "training",
-    "validation",
-    "strips",
-    "along-the-way",
-    "horizon",
-    "drift",
-    "long-runs",
-    "loop-length",
-    "inverse-embeddings",
-)
+from stabletrain.utils.local_paths import without_folders
+from stabletrain.utils.outputs import publish_text
 
 
 @dataclass
@@ -85,8 +74,6 @@ def _scored(runs: Mapping[str, Result], rows: Mapping[str, Result]) -> dict[str,
 
 def _write_pdfs(folder: Path, sections: list[Section]) -> None:
     figures = dict(section.pdf for section in sections if section.pdf and (section.image or section.panels))
-    for stem in set(_OPTIONAL_PDFS) - figures.keys():
-        (folder / f"{stem}.pdf").unlink(missing_ok=True)
     for stem, figure in figures.items():
         save_figure(figure, folder / f"{stem}.pdf")
 
@@ -96,7 +83,7 @@ def render_page(
     verdict: Verdict | None,
     sections: list[Section],
     notes: list[str],
-    details: str,
+    details: dict[str, Any],
     scored: dict[str, Any] | None = None,
 ) -> str:
     """The page's HTML. Without `scored`, it has no players and no flags."""
@@ -106,8 +93,8 @@ def render_page(
         title=title,
         verdict=verdict,
         sections=sections,
-        notes=notes,
-        details=details,
+        notes=without_folders(notes),
+        details=dump_yaml(without_folders(details)),
         scored=scored,
         meanings=meanings,
         formatting=formatting,
@@ -120,7 +107,7 @@ def write_page(
     sections: list[Section],
     results: Mapping[str, Result],
     notes: list[str],
-    details: str,
+    details: dict[str, Any],
     verdict: Verdict | None = None,
     rows: Mapping[str, Result] | None = None,
 ) -> None:
@@ -130,4 +117,4 @@ def write_page(
     """
     _write_pdfs(path.parent, sections)
     scored = _scored(results, rows or results) if results else None
-    write_text(path, render_page(title, verdict or run_verdict(results), sections, notes, details, scored))
+    publish_text(path, render_page(title, verdict or run_verdict(results), sections, notes, details, scored))

@@ -13,7 +13,7 @@ from stabletrain.evaluation.result import Part, Result
 from stabletrain.report.curves import Curve, curves_figure, dots_figure, literal
 from stabletrain.report.formatting import label
 from stabletrain.report.pictures import Sheet
-from stabletrain.utils.files import replacing
+from stabletrain.utils.outputs import publishing
 
 
 def length_figure(results: Mapping[str, Result]) -> Figure:
@@ -100,7 +100,7 @@ def sheet_figure(sheet: Sheet) -> Figure:
 
 def save_figure(figure: Figure, path: Path) -> None:
     """As PNG or PDF, by the suffix. A PDF has TrueType fonts, which publishers ask for, and no date."""
-    with replacing(path) as partial, rc_context({"pdf.fonttype": 42}):
+    with publishing(path) as partial, rc_context({"pdf.fonttype": 42}):
         figure.savefig(partial, format=path.suffix[1:], metadata={"CreationDate": None})
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from stabletrain.config.schema import Config
-from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.report import meanings
 from stabletrain.report.curves import Curve, curves_figure
@@ -18,6 +17,7 @@ from stabletrain.report.plots import figure_url, length_figure, similarity_figur
 from stabletrain.report.sections import Section, figure_section, honesty_sections, score_terms
 from stabletrain.report.strips import write_strips
 from stabletrain.report.text import CHANGE, named_rows, print_scores, reference_table, rows_with_changes, scope_sentence
+from stabletrain.utils.outputs import withdraw
 from stabletrain.utils.run_folders import REPORT, locked, write_config, write_marker
 from stabletrain.utils.terminal import process_rank, say
 
@@ -67,6 +67,7 @@ def write_run_report(
 ) -> None:
     """`rows` are those of metrics.jsonl. Without `results`, there is only the training curve."""
     training, validation = ([row for row in rows if row["kind"] == kind] for kind in ("train", "validation"))
+    withdraw(out, "*.png", "*.pdf")
     sections = _score_sections(out, results, validation) if results else []
     if training:
         titles = {"loss": "Loss", "lr": "Learning rate", "samples_per_second": "Samples per second"}
@@ -76,13 +77,12 @@ def write_run_report(
     if config.eval.loopnav:
         notes = [*notes, f"LoopNav's scores are in {LOOPNAV_PAGE}, beside this page."]
     details = config.model_dump(exclude=set() if training else {"train", "wandb"})
-    write_page(out / REPORT, out.absolute().name, sections, results, notes, dump_yaml(details))
+    write_page(out / REPORT, out.absolute().name, sections, results, notes, details)
 
 
 def _begin(out: Path, command: str, config: Config) -> None:
     """An earlier scoring's files must not stand beside these settings."""
-    for name in (SCORES, REPORT, *LOOPNAV_FILES):
-        (out / name).unlink(missing_ok=True)
+    withdraw(out, SCORES, REPORT, *LOOPNAV_FILES)
     write_marker(out, command)
     write_config(out, config)
 

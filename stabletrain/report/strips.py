@@ -8,7 +8,7 @@ from stabletrain.report.formatting import unit_of
 from stabletrain.report.pictures import data_url, film_sheet, step_sheet
 from stabletrain.report.plots import sheet_figure
 from stabletrain.report.sections import Section
-from stabletrain.utils.files import replacing
+from stabletrain.utils.outputs import publishing
 
 STRIPS = "strips.png"
 
@@ -20,7 +20,6 @@ def write_strips(out: Path, results: Mapping[str, Result], loops: int = FIRST_LO
     rows |= {name: result.videos for name, result in results.items()}
     videos = {f"{unit} {n}: {name}": own[n] for n in range(loops) for name, own in rows.items() if n in own}
     if not videos:
-        (out / STRIPS).unlink(missing_ok=True)
         return []
     if first.is_replay:
         sheet, text = (
@@ -33,6 +32,6 @@ def write_strips(out: Path, results: Mapping[str, Result], loops: int = FIRST_LO
             "In a stable world, a row's last frame, at the far right, is like its first.",
         )
     image = sheet.image()
-    with replacing(out / STRIPS) as partial:
+    with publishing(out / STRIPS) as partial:
         image.save(partial, "png")
     return [Section("Film strips", text, image=data_url(image), pdf=("strips", sheet_figure(sheet)))]

@@ -6,6 +6,7 @@ from textwrap import fill
 from rich import box
 from rich.table import Table
 
+from stabletrain.evaluation.record import Scores
 from stabletrain.evaluation.result import Result
 from stabletrain.report import meanings
 from stabletrain.report.formatting import INTERVAL, cell, cell_parts, flag_text, label, score_text
@@ -87,20 +88,29 @@ def reference_table(results: Mapping[str, Result]) -> list[list[str]]:
     return [["Reference", *map(label, names), "Flags"], *body] if body else []
 
 
+def _check_cell(measures: Scores, name: str) -> str:
+    """The mean, which is what the flags go by. A rare share, or the worst of several parts, has no sound interval."""
+    if name not in measures or measures[name]["mean"] is None:
+        return "not made"
+    return score_text({**measures[name], "ci95": None})
+
+
 def check_rows(results: Mapping[str, Result]) -> list[list[str]]:
     """What the checks measured, at the headline length."""
     own = [result.record.get("checks", {}).get(str(result.length), {}) for result in results.values()]
     for row, result in enumerate(results.values()):
         own[row] = own[row] | {f"long runs: {name}": measure for name, measure in result.drift_checks.items()}
     names = dict.fromkeys(name for measures in own for name in measures)
-    body = [[name.replace("_", " ").capitalize(), *(cell(measures, name) for measures in own)] for name in names]
+    body = [[name.replace("_", " ").capitalize(), *(_check_cell(measures, name) for measures in own)] for name in names]
     return [["", *results], *body] if body else []
 
 
 def scope_sentence(result: Result) -> str:
     """What was scored, how many times, and at which resolution."""
     protocol, loop = result.record["protocol"], dict(result.record.get("loop", {}))
-    size = f"scored at {size_text(protocol['resolution'])} pixels, with 95% intervals"
+    size = f"scored at {size_text(protocol['resolution'])} pixels"
+    recordings = len(set(result.recordings))
+    size += f", with 95% intervals over {recordings} recordings" if recordings > 1 else ", from one recording"
     if result.is_replay:
         return (
             f"{protocol['episodes']} {protocol['split']} clips of {result.length} recorded steps after "

@@ -9,6 +9,7 @@ from stabletrain.evaluation.pooled import COSTS
 from stabletrain.report.curves import Curve, curves_figure, dots_figure
 from stabletrain.report.entries import Entry
 from stabletrain.report.formatting import label
+from stabletrain.utils.local_paths import without_folders
 
 _COST_TITLES = dict(zip(COSTS, ("Seconds per generated frame", "Seconds of training"), strict=True))
 Settings = Mapping[str, Any]
@@ -18,9 +19,10 @@ def _settings(entries: Sequence[Entry]) -> list[Settings]:
     """Each entry's values. A section that only some runs have, such as `methods.memory`, is `on` or `off`."""
     keys = dict.fromkeys(key for entry in entries for key in entry.values)
     settings = [dict(entry.values) for entry in entries]
-    for section in (key for key in keys if any(other.startswith(f"{key}.") for other in keys)):
-        for own in settings:
-            is_on = own.get(section) or any(key.startswith(f"{section}.") for key in own)
+    methods = dict.fromkeys(".".join(key.split(".")[:2]) for key in keys if key.startswith("methods."))
+    for section in [key for key in keys if any(other.startswith(f"{key}.") for other in keys)] + list(methods):
+        for own, entry in zip(settings, entries, strict=True):
+            is_on = entry.values.get(section) not in (None, False) or any(key.startswith(f"{section}.") for key in own)
             own[section] = "on" if is_on else "off"
     return list(settings)
 
@@ -32,7 +34,7 @@ def _varying(settings: Sequence[Settings]) -> list[str]:
 
 
 def _value_text(own: Settings, key: str) -> str:
-    return "-" if key not in own else "unset" if own[key] is None else str(own[key])
+    return "-" if key not in own else "unset" if own[key] is None else without_folders(str(own[key]))
 
 
 def setting_rows(entries: Sequence[Entry]) -> list[list[str]]:

@@ -11,7 +11,7 @@ from stabletrain.evaluation.pooled import Pooled
 from stabletrain.evaluation.protocols.replay.evaluator import REPEATED, TURNED
 from stabletrain.evaluation.result import Result
 from stabletrain.metrics.intervals import Score
-from stabletrain.report.formatting import flag_text, label, listed, mean_text, score_text, unit_of
+from stabletrain.report.formatting import flag_text, label, listed, mean_text, not_made_sentence, score_text, unit_of
 
 Tone = Literal["good", "unsure", "bad", "plain"]
 _NO_MEMORY: Score = {"mean": 1.0, "ci95": [1.0, 1.0]}  # WS where a, b and c are equally far apart
@@ -102,7 +102,15 @@ def _sentences(*parts: str) -> str:
 
 
 def _too_few(result: Result) -> str:
-    return f"fewer than {FEWEST_LOOPS} {unit_of(result)}s have a score"
+    if len(set(result.recordings)) == 1:
+        return f"all the {unit_of(result)}s come from one recording"
+    return f"it takes {FEWEST_LOOPS} {unit_of(result)}s with a score, from more than one recording"
+
+
+def _checks(subject: str, result: Result) -> str:
+    if result.flags or not result.is_checked or result.checks_not_made:
+        return not_made_sentence(result)
+    return f"{subject} passes every check for cheating and decay."
 
 
 def _answer(before: Result, after: Result) -> tuple[Tone, str]:
@@ -133,28 +141,27 @@ def _answer(before: Result, after: Result) -> tuple[Tone, str]:
 def training_verdict(before: Result, after: Result) -> Verdict:
     """Did fine-tuning help? Both results are of the same loops or clips."""
     name, (tone, sentence) = after.headlines[0], _answer(before, after)
+    gap = difference(after, before, name)
     evidence = (
         f"{_score_name(after)} went from {mean_text(before.scores[name])} to {mean_text(after.scores[name])}, a "
-        f"change of {score_text(difference(after, before, name), signed=True)} (with its 95% interval)."
+        f"change of {score_text(gap, signed=True)}{' (with its 95% interval)' if gap['ci95'] else ''}."
     )
     methods = [method.replace("_", " ") for method in after.record.get("model", {}).get("methods") or ()]
     trained = f"The fine-tune used {listed(methods)}." if methods else ""
-    checks = ""
-    if after.is_checked and not after.flags:
-        checks = "The fine-tuned model passes every check for cheating and decay."
-        if before.flags:
-            checks += f" The starting model {_flagged(before)}, so some of the change may come from fixing that."
+    checks = _checks("The fine-tuned model", after)
+    if after.is_checked and not after.flags and before.flags:
+        checks += f" The starting model {_flagged(before)}, so some of the change may come from fixing that."
     return Verdict(tone, sentence, _sentences(trained, evidence, _beside_bar(after), checks))
 
 
 def evaluation_verdict(name: str, result: Result) -> Verdict:
     """Is this one model any good? It is held against the reference rows."""
     score, bar = result.scores[result.headlines[0]], _bar(result)
-    checks = "The model passes every check for cheating and decay." if result.is_checked and not result.flags else ""
+    checks = _checks("The model", result)
     evidence = _sentences(f"{_score_name(result)} is {score_text(score)}.", _beside_bar(result), checks)
     if result.flags:
         return Verdict("bad", f"This score cannot be taken at face value: {name} {_flagged(result)}.", evidence)
-    if score["n"] - score["undefined"] < FEWEST_LOOPS:
+    if score["n"] - score["undefined"] < FEWEST_LOOPS or not score["ci95"]:
         return Verdict("unsure", f"It is too early to judge {name}: {_too_few(result)}.", evidence)
     if not result.is_checked:
         return Verdict("unsure", f"No check says whether {name} earned its score.", evidence)
@@ -216,6 +223,7 @@ def comparison_verdict(results: Mapping[str, Result]) -> Verdict:
         f"{_score_name(best)} is {mean_text(best.scores[name])} for {top} and "
         f"{mean_text(results[rival].scores[name])} for {rival}, a difference of {score_text(gap, signed=True)}.",
         _beside_bar(best),
+        not_made_sentence(best),
         f"Flagged, and so never best: {listed(flagged)}." if flagged else "",
         "" if all(isinstance(results[run], Pooled) for run in (top, rival)) else "Other training seeds may differ.",
     )

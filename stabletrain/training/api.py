@@ -122,7 +122,7 @@ def train(recipe: str | os.PathLike[str], **settings: Any) -> Run:
         raise
     except SystemExit as stop:  # which Lightning makes of a second Ctrl-C
         raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
-    return Run(Path(config.out or "").expanduser().absolute())
+    return Run(Path(config.out or "").expanduser().resolve())
 
 
 def components(recipe: str | os.PathLike[str], **settings: Any) -> Components:

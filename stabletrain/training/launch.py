@@ -15,12 +15,12 @@ from lightning.pytorch.plugins import environments
 from torch import distributed
 
 from stabletrain.config.training import TrainSettings
-from stabletrain.evaluation.measures.aggregate import Ranks
 from stabletrain.training import slurm
 from stabletrain.training.rank_timeout import RollCallDDP, RollCallFSDP, patience
 from stabletrain.training.samples import BatchPlan
 from stabletrain.training.sharding.turns import TURNS
 from stabletrain.utils.errors import RunError, UserError, summary
+from stabletrain.utils.ranks import Ranks, wait_for_all
 from stabletrain.utils.terminal import process_rank
 
 _FIRST_RANK = "STABLETRAIN_FIRST_RANK_PID"
@@ -29,6 +29,7 @@ _PRECISIONS: dict[str, Any] = {"float32": "32-true", "bf16-mixed": "bf16-mixed",
 
 def _gather(value: Any) -> list[Any]:
     TURNS.finish()
+    wait_for_all()
     values: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(values, value)
     return values

@@ -1,9 +1,10 @@
 """The LightningModule: one optimizer step of fine-tuning."""
 
 import os
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from stabletrain.config.schedules import value_at
 from stabletrain.config.training import TrainSettings
 from stabletrain.data.windows import Clips
 from stabletrain.loading import save_model
-from stabletrain.methods import attached
+from stabletrain.methods import attached, plug_in_code
 from stabletrain.models import steering
 from stabletrain.models.base import Moments, WorldModel
 from stabletrain.models.batches import Prediction, Windows
@@ -30,9 +31,9 @@ from stabletrain.training.optim.optimizers import build_optimizer, match_layouts
 from stabletrain.training.optim.schedule import learning_rate
 from stabletrain.training.pool import CodePool, StreamPool
 from stabletrain.training.samples import BatchPlan, FullFrames, StreamSamples, WindowSamples
-from stabletrain.utils.devices import channels_last
+from stabletrain.utils.devices import channels_last, full_precision
 from stabletrain.utils.errors import RunError, UserError
-from stabletrain.utils.files import require_free
+from stabletrain.utils.outputs import writable
 from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import Noise, generator
 
@@ -68,8 +69,15 @@ class FineTuner(LightningModule):
         model.runner.compile, model.runner.recompute = train.compile, train.checkpoint_activations
         self.clips, self.settings, self.seed, self.moments, self.full = clips, train, seed, moments or {}, full
         methods = attached(model) if "dynamics" in train.parts else {}
-        self.long = next(filter(None, (method.long_streams() for method in methods.values())), None)
+        streams = {long for method in methods.values() if (long := method.long_streams())}
         critics = {name: critic for name, method in methods.items() if (critic := method.critic(seed, clips))}
+        if len(streams) > 1:
+            raise UserError(
+                "Two of the methods ask for different `long_streams`, and a run has one kind. Turn one off."
+            )
+        if critics and not streams:
+            raise UserError(f"methods.{min(critics)} has a `critic`, which judges only `long_streams`. Give it those.")
+        self.long = next(iter(streams), None)
         self.critics = channels_last(nn.ModuleDict(critics))
         # What a latent backbone must decode. Where its codec takes each frame alone, it otherwise needs no pixels.
         self._wants_estimates = bool(train.sharpness or critics or any(m.penalises for m in methods.values()))
@@ -87,6 +95,7 @@ class FineTuner(LightningModule):
             if self._grey_code is not None:
                 self.code_pool = CodePool(train, model.context_length, self._grey_code.shape[2:])
         self.first_step = 0
+        self.is_interrupted: Callable[[], bool] = lambda: False
         self._restored: dict[str, Any] = {}
 
     @property
@@ -113,8 +122,7 @@ class FineTuner(LightningModule):
 
     def save_model(self, folder: str | os.PathLike[str]) -> None:
         """Write `world_model` to a new `folder`, for `stabletrain.load` and every command. Call it on one rank."""
-        require_free(Path(folder), "folder")
-        save_model(self.world_model, Path(folder), partial=self.partial, beside=files_of(self.critics))
+        save_model(self.world_model, writable(folder, "folder"), partial=self.partial, beside=files_of(self.critics))
 
     @property
     def _unrolls(self) -> bool:
@@ -146,6 +154,13 @@ class FineTuner(LightningModule):
                 f"train.precision is {self.settings.precision}, but the Trainer's is {self.trainer.precision}. "
                 "Give both the same: float32 (32-true), bf16-mixed or fp16-mixed (16-mixed)."
             )
+        if self.clips.codes:
+            self.clips.codes.fill(self.clips.episodes.tolist(), self._encode, self.is_interrupted)
+
+    def _encode(self, frames: np.ndarray) -> np.ndarray:
+        pixels = to_float(torch.from_numpy(frames).to(self.trainer.strategy.root_device))
+        with full_precision():
+            return self.model.encode(pixels[None])[0].cpu().numpy()
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = build_optimizer(self.model, self.settings, self.moments, [*weights_of(self.critics, True).values()])
@@ -182,7 +197,7 @@ class FineTuner(LightningModule):
             count = batch["present"].shape[1]
             age = batch.get("age", torch.zeros_like(batch["index"]))
             generated = torch.arange(count, device=self.device) >= count - age[:, None]
-            past = Past(frames[:, :count], batch["present"], generated, batch["poses"])
+            past = Past(frames[:, :count], batch["present"], generated, batch.get("poses"))
         windows = Windows(frames[:, -true.shape[1] :], batch["actions"], batch["inverse"], batch.get("sampled"), past)
         windows.adrift, windows.before, windows.codes = batch.get("adrift"), batch.get("before"), codes
         windows.wants_estimates, windows.wants_codes = self._wants_estimates, self.code_pool is not None
@@ -256,7 +271,9 @@ class FineTuner(LightningModule):
         remembered = {}
         if self.clips.full_past > 1:  # memory goes through the true small frames first, as it does through a rollout
             frames, present = torch.cat([to_float(batch["older"]), true[:, :n]], dim=1), batch["present"]
-            followers = self.model.followers(Past(frames, present, torch.zeros_like(present), batch["poses"]), noise)
+            followers = self.model.followers(
+                Past(frames, present, torch.zeros_like(present), batch.get("poses")), noise
+            )
             remembered["guides"] = [guide for one in followers if (guide := one.enlarging(every[:, :-k]))]
             for t in range(k):
                 steering.guide(followers, batch["actions"][:, n - 1 + t, None])
@@ -270,6 +287,16 @@ class FineTuner(LightningModule):
         total = torch.stack([loss(batch, true) for name, loss in parts.items() if name in self.settings.parts]).sum()
         self.log("loss", total, prog_bar=True, batch_size=len(true))
         return total
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        """A plug-in's weight that the first step does not reach would be saved, and scored, as if it had learned."""
+        for part in plug_in_code(self.model) if self.global_step == 0 else ():
+            weights = self.model.extensions[part.removeprefix("methods.")].named_parameters() if "." in part else ()
+            if idle := [name for name, weight in weights if weight.requires_grad and weight.grad is None]:
+                raise UserError(
+                    f"{part}: its weight {idle[0]} takes no part in training. Use it in a hook that training calls, in "
+                    "every step, or make it a buffer."
+                )
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self.step >= self.settings.steps:  # the samples never end, and the schedule does

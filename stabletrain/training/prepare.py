@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from stabletrain.config.actions import ActionSpace
@@ -14,15 +13,15 @@ from stabletrain.config.schema import Config
 from stabletrain.data.codes import CodeCache
 from stabletrain.data.dataset import Dataset
 from stabletrain.data.full_size import FullSize
-from stabletrain.data.provenance import marks
-from stabletrain.data.windows import Clips
+from stabletrain.data.provenance import UNKNOWN_DATA, marks
+from stabletrain.data.windows import Clips, Lookback
 from stabletrain.evaluation.evaluator import BaseEvaluator
 from stabletrain.evaluation.kinds import check_protocol
 from stabletrain.evaluation.loopnav.evaluator import LoopNav
 from stabletrain.evaluation.protocols.actions import NoLoop
 from stabletrain.evaluation.setup import find_inputs
 from stabletrain.loading import open_model
-from stabletrain.methods import attached, set_methods
+from stabletrain.methods import attached, plug_in_code, set_methods
 from stabletrain.models.base import Moments, WorldModel
 from stabletrain.models.capabilities import HiddenKernels, require, select_parts
 from stabletrain.models.codecs.latent_model import LatentModel
@@ -34,13 +33,11 @@ from stabletrain.training.launch import Launch
 from stabletrain.training.module import FineTuner
 from stabletrain.training.selection import note_changes, select_weights
 from stabletrain.training.sharding.choice import fine_tuner_for
-from stabletrain.utils.devices import full_precision, scoring_device
 from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.files import digest
-from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import generator
-from stabletrain.utils.run_folders import check_out
-from stabletrain.utils.terminal import process_rank, say
+from stabletrain.utils.run_folders import read_marker
+from stabletrain.utils.terminal import say
 from stabletrain.utils.torch_files import tensors_sha256
 
 
@@ -78,29 +75,25 @@ def _calibrate(model: WorldModel, dataset: Dataset) -> list[str]:
     return findings
 
 
-def _cached_codes(config: Config, model: LatentModel, dataset: Dataset) -> CodeCache:
-    device = scoring_device(config.train.accelerator)
-    if device.type == "cuda":
-        device = torch.device("cuda", process_rank() % torch.cuda.device_count())
-
-    def encode(frames: np.ndarray) -> np.ndarray:
-        with full_precision():
-            return model.encode(to_float(torch.from_numpy(frames).to(device))[None])[0].cpu().numpy()
-
+def _cached_codes(model: LatentModel, dataset: Dataset) -> CodeCache:
+    """They are encoded once every rank has started."""
     cache = CodeCache(dataset.store, model.codec.identity())
-    cache.fill(dataset.splits.train, encode)
+    cache.require_room(dataset.splits.train, model.encode(torch.zeros(1, 1, 3, *model.frame_size)).nbytes)
     return cache
 
 
 def _clips(config: Config, model: WorldModel, dataset: Dataset) -> Clips:
     methods, store, space, context = attached(model).values(), dataset.store, model.action_space, model.context_length
     rewindings = [rewinding for method in methods if (rewinding := method.rewinding(space))]
-    lookback = next(filter(None, (method.lookback(store, space, context) for method in methods)), None)
+    lookbacks = [lookback for method in methods if (lookback := method.lookback(store, space, context))]
+    if len(lookbacks) > 1:
+        raise UserError("Two of the methods have a `lookback`, and training windows can serve one. Turn one off.")
+    lookback = next(iter(lookbacks), Lookback(0) if any(method.follows for method in methods) else None)
     clips = Clips(store, dataset.splits.train, space, context, config.train.padding, rewindings, lookback)
     for rewinding in rewindings:  # fails now if the data has nothing to rewind
         clips.draw_rewound(generator("trial"), config.train.targets, rewinding)
     if isinstance(model, LatentModel) and model.codec.stride == 1 and config.data.cache_latents:
-        clips.codes = _cached_codes(config, model, dataset)
+        clips.codes = _cached_codes(model, dataset)
     return clips
 
 
@@ -127,16 +120,14 @@ class _Opened:
     """Set where a run begins from one of our own files."""
 
 
-def _earlier(config: Config, out: Path, problems: Problems) -> _Earlier | None:
-    marker = None
-    with problems.noted():
-        marker = check_out(out, "train")
-    if not marker or not (out / CONFIG).exists():
+def _earlier(config: Config, out: Path) -> _Earlier | None:
+    if not (marker := read_marker(out)) or not (out / CONFIG).exists():
         return None
     old = resume.stored_config(out)
     if old.eval.validation_episodes is None and config.eval.validation_episodes:
         say(f"eval.validation_episodes stays unset, as when {out} began, so that its curve keeps the same loops.")
         config.eval.validation_episodes = None
+    config.data.split_version = old.data.split_version
     config.methods = resume.methods_as_begun(old.methods, config.methods)
     resume.check_settings(out, old, config)
     return _Earlier(out, marker, old)
@@ -161,6 +152,8 @@ def _resume(config: Config, earlier: _Earlier) -> _Opened:
 def _begin(config: Config) -> _Opened:
     loaded = open_model(config, config.train.continue_moments)
     fingerprints = _model_fingerprint(loaded.model)
+    if loaded.model.trained_on is None and not config.model.new:
+        loaded.model.note_training([UNKNOWN_DATA])
     had = dict(loaded.model.config["methods"])
     set_methods(loaded.model, config.methods, config.seed)
     notes = [loaded.origin]
@@ -199,7 +192,7 @@ def _has_loop(config: Config, opened: _Opened) -> bool:
 def prepare(config: Config, out: Path | None) -> Prepared:
     """Go on with the run in `out`, if it holds one. Without `out`, begin one that the caller will launch."""
     problems, opened, scored = Problems(), None, config.eval.every > 0
-    earlier = _earlier(config, out, problems) if out else None
+    earlier = _earlier(config, out) if out else None
     with problems.noted():
         launch = Launch.detect(config.train) if out else Launch("self", 1, 1, "cpu")
     with problems.noted():
@@ -227,6 +220,7 @@ def prepare(config: Config, out: Path | None) -> Prepared:
         "actions": digest(space.model_dump(exclude={"name"})),
         "distances": digest({name: distance.describe() for name, distance in setup.distances.items()}),
     }
+    fingerprints |= plug_in_code(model) | {f"eval.{n}": code for n, d in setup.distances.items() if (code := d.code)}
     if earlier:
         resume.check_contents(earlier.out, earlier.config, config, earlier.marker["fingerprints"], fingerprints)
     _check_episodes(config, dataset)
@@ -247,6 +241,8 @@ def prepare(config: Config, out: Path | None) -> Prepared:
     elif config.train.continue_critics:
         notes.append(take_over(module.critics, opened.source))
         say(notes[-1])
-    marker = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes}
-    marker = {key: earlier.marker[key] for key in marker} if earlier else marker
+    marker: dict[str, Any] = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes}
+    if earlier:
+        marker = {key: earlier.marker[key] for key in marker}
+    marker["settings"] = config.model_dump()
     return Prepared(module, launch, evaluators, marker, state["log"] if state else None, setup.loopnav)

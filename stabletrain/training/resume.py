@@ -6,12 +6,13 @@ from typing import Any
 
 from stabletrain.config.incidental import is_incidental
 from stabletrain.config.methods import MethodSettings
-from stabletrain.config.resolve import CONFIG, differences, read_recipe, validate
+from stabletrain.config.resolve import CONFIG, differences, validate
 from stabletrain.config.schema import Config
 from stabletrain.evaluation.measures.per_loop import load_distances
 from stabletrain.metrics.met3r import Met3r
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
+from stabletrain.utils.run_folders import launch_settings
 from stabletrain.utils.torch_files import tensors_sha256
 
 # Paths may move. What they hold is compared, under these names.
@@ -26,7 +27,7 @@ PATHS = {
 
 
 def stored_config(out: Path) -> Config:
-    return validate(Config, read_recipe(out / CONFIG), f"{out / CONFIG}: ")
+    return validate(Config, launch_settings(out), f"{out / CONFIG}: ")
 
 
 def same_checkpoint(old: Config, new: Config) -> bool:
@@ -82,11 +83,12 @@ def check_contents(out: Path, old: Config, new: Config, was: dict[str, str], now
     """Compare fingerprints of the checkpoint, the data and the metric weights with those of the first launch."""
     moved = differences(old.model_dump(), new.model_dump())
     changes = []
-    for name in (name for name in now if was[name] != now[name]):
+    for name in (name for name in now if was.get(name, now[name]) != now[name]):
         if name == "distances" and "met3r" in new.eval.distances and was[name] == _earlier_distances(new):
             continue
         keys = [key for key, held in PATHS.items() if held == name]
         named = [f"{key}: was {moved[key][0]}, now {moved[key][1]}" for key in keys if key in moved]
-        changes += named or [f"{' or '.join(keys)}: the content has changed"]
+        changed = f"{' or '.join(keys)}: the content has changed" if keys else f"{name}: the plug-in's code has changed"
+        changes += named or [changed]
     if changes:
         raise _refusal(out, changes)

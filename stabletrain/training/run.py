@@ -21,7 +21,8 @@ from stabletrain.training.module import StepCallback
 from stabletrain.training.prepare import Prepared, prepare
 from stabletrain.training.sharding.turns import TURNS
 from stabletrain.utils.errors import RunError
-from stabletrain.utils.run_folders import REPORT, locked, read_marker, write_config, write_marker
+from stabletrain.utils.outputs import withdraw
+from stabletrain.utils.run_folders import REPORT, locked, output_folder, read_marker, write_config, write_marker
 from stabletrain.utils.terminal import process_rank, say
 
 
@@ -57,9 +58,10 @@ def _fit(config: Config, out: Path, run: Prepared, first_rank: bool) -> None:
     log = TrainingLog(journal, run.running_log)
     checkpoints = Checkpoints(out, log, resumed_at)
     interruption = Interruption(checkpoints.save)
+    module.is_interrupted = lambda: bool(interruption.received)
     callbacks: list[StepCallback] = [log, checkpoints]
     if run.evaluators:
-        callbacks.append(StabilityCallback(*run.evaluators, out, journal, lambda: bool(interruption.received)))
+        callbacks.append(StabilityCallback(*run.evaluators, out, journal, module.is_interrupted))
     trainer = run.launch.trainer(
         train, train.steps - module.first_step, [*callbacks, ProgressDisplay(log), interruption]
     )
@@ -74,8 +76,7 @@ def _fit(config: Config, out: Path, run: Prepared, first_rank: bool) -> None:
             write_marker(out, "train", **run.marker)
             write_config(out, config)
             if module.first_step < train.steps:  # they would describe an earlier model than model/
-                for name in (SCORES, REPORT, *LOOPNAV_FILES):
-                    (out / name).unlink(missing_ok=True)
+                withdraw(out, SCORES, REPORT, *LOOPNAV_FILES)
             journal.open()
         trainer.fit(module)
         if first_rank:
@@ -89,7 +90,7 @@ def _fit(config: Config, out: Path, run: Prepared, first_rank: bool) -> None:
 def train(config: Config) -> None:
     """Start the run, or continue the one in `config.out`. Every rank calls this."""
     config = with_absolute_paths(config)
-    out, first_rank = Path(config.out or "runs/run").expanduser(), process_rank() == 0
+    out, first_rank = output_folder(config.out or "runs/run", "train"), process_rank() == 0
     with ExitStack() as stack:
         if existing := first_rank and read_marker(out) is not None:
             stack.enter_context(locked(out))

@@ -13,7 +13,6 @@ from typing import Any
 from stabletrain.utils.errors import UserError, summary
 
 PARTIAL = ".partial"
-_ADDRESSES = ("hf:", "s3:", "gs:", "gcs:", "az:", "http:", "https:", "ssh:", "file:")
 
 
 def _remove(path: Path) -> None:
@@ -21,6 +20,14 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _retire(old: Path, successor: Path) -> None:
+    """Remove a folder that has been replaced. What its `successor` has no new version of was added by someone else."""
+    for path in list(old.glob("*")):
+        if not os.path.lexists(successor / path.name):
+            path.rename(successor / path.name)
+    _remove(old)
 
 
 def _usual_mode(unused: Path) -> int:
@@ -36,7 +43,8 @@ def _usual_mode(unused: Path) -> int:
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a path beside `target` to write a file or a folder to. On success it takes the target's place.
 
-    Its files get the permissions of any new file, although safetensors makes its own private.
+    Files that only the earlier folder has are kept. New ones get the usual permissions, although safetensors makes its
+    own private.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}{PARTIAL}")
@@ -50,14 +58,12 @@ def replacing(target: Path) -> Iterator[Path]:
                     path.chmod(mode)
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
+        old = target.with_name(f".{target.name}.old{PARTIAL}")
         if target.is_dir():  # a folder cannot be renamed over another
-            old = target.with_name(f".{target.name}.old{PARTIAL}")
-            _remove(old)
+            _retire(old, target)
             target.rename(old)
-            partial.rename(target)
-            _remove(old)
-        else:
-            partial.replace(target)
+        partial.replace(target)
+        _retire(old, target)
     finally:
         _remove(partial)
 
@@ -67,8 +73,12 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, allow_nan=False, ensure_ascii=False) + "\n")
+    write_text(path, json_text(value))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -89,19 +99,10 @@ def check_format(path: Path, found: Any, newest: int) -> None:
         raise UserError(f"{path} has format {found}; this release reads up to {newest}. Upgrade stabletrain.")
 
 
-def require_local(path: Path, setting: str) -> None:
-    """Refuse a destination such as `hf://me/model`, which as a `Path` is a local folder called `hf:`."""
-    if path.parts and path.parts[0].lower() in _ADDRESSES:
-        address = f"{path.parts[0]}//{'/'.join(path.parts[1:])}"
-        upload = " `stabletrain export --to hf://owner/repo` uploads a model." if address.startswith("hf:") else ""
-        raise UserError(f"{setting}: {address} is an address. Name a local path.{upload}")
+def require_free(path: Path, setting: str) -> Path:
+    from stabletrain.utils.outputs import writable
 
-
-def require_free(path: Path, setting: str) -> None:
-    """Refuse a destination that is not local, or already holds something."""
-    require_local(path, setting)
-    if path.is_file() or (path.is_dir() and any(path.iterdir())):
-        raise UserError(f"{setting}: {path} already exists, and nothing was overwritten. Choose a new path.")
+    return writable(path, setting)
 
 
 def digest(value: Any) -> str:

@@ -14,7 +14,8 @@ def evaluate(model: Model, settings: Settings = None) -> None:
     validate(Config, overrides)  # a misspelt key need not wait for torch
     from stabletrain.evaluation.saved_models import evaluation_config, score_saved_model
     from stabletrain.report.run_page import write_evaluation
+    from stabletrain.utils.run_folders import output_folder
 
     config = evaluation_config(model, overrides)
-    out = Path(config.out or "").expanduser()
-    write_evaluation(out, "evaluate", config, Path(model).name or model, score_saved_model(config, out))
+    out = output_folder(config.out or "", "evaluate")
+    write_evaluation(out, "evaluate", config, Path(model).name or model, score_saved_model(config))

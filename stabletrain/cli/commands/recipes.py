@@ -13,7 +13,8 @@ def recipes(
     """List the shipped recipes, print one, or copy one to edit."""
     from stabletrain.config.resolve import find_yaml
     from stabletrain.utils.errors import UserError
-    from stabletrain.utils.files import require_free, write_text
+    from stabletrain.utils.files import write_text
+    from stabletrain.utils.outputs import writable
     from stabletrain.utils.resources import bundled, yaml_names
 
     shelf = bundled("recipes")
@@ -28,7 +29,6 @@ def recipes(
     if to is None:
         print(path.read_text(encoding="utf-8"), end="")
         return
-    to = to / path.name if to.is_dir() else to
-    require_free(to, "--to")
+    to = writable(to / path.name if to.expanduser().is_dir() else to, "--to")
     write_text(to, path.read_text(encoding="utf-8"))
     print(f"Wrote {to}. Run it with: stabletrain train {to}")

@@ -7,15 +7,16 @@ from stabletrain.data.recording import loopnav_recorder, teco_recorder
 from stabletrain.data.recording.doom import Doom
 from stabletrain.data.recording.doom_recorder import record_to
 from stabletrain.data.recording.gym_recorder import record_environment
+from stabletrain.data.store.writing import store_folder
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.run_folders import check_out, locked, write_marker
+from stabletrain.utils.run_folders import locked, output_folder, read_marker, write_marker
 from stabletrain.utils.terminal import progress_bar, say
 
 
 def _record_files(folder: Path, settings: RecordCommand) -> None:
     """Episodes that an interrupted command has finished are kept."""
     own = settings.model_dump(exclude={"out", "arena", "upsampling"})
-    if (marker := check_out(folder, "record")) and marker["settings"] != own:
+    if (marker := read_marker(folder)) and marker["settings"] != own:
         raise UserError(f"out: {folder} holds another recording, and nothing was overwritten. Choose a new folder.")
     loops = settings.format == "loopnav"
     with locked(folder), Doom(settings.map, settings.frame_size, labelled=loops) as doom, progress_bar() as bar:
@@ -34,4 +35,4 @@ def record(settings: RecordCommand) -> None:
     if unused := sorted(idle & settings.model_fields_set):
         raise UserError(f"{', '.join(unused)}: this kind of recording has no use for it. Leave it out.")
     write = record_environment if settings.env else record_to if settings.format == "store" else _record_files
-    write(Path(settings.out).expanduser(), settings)
+    write(output_folder(settings.out, "record") if write is _record_files else store_folder(settings.out), settings)

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from stabletrain.data.store.caching import cached, place_in_cache
-from stabletrain.data.store.in_place import RECENT
+from stabletrain.data.store.caching import cached_store, place_in_cache
+from stabletrain.data.store.in_place import recent_episodes
 from stabletrain.data.store.reading import EpisodeStore
 from stabletrain.data.store.source import Episode, Source, require_alike
-from stabletrain.data.store.writing import write_store
 
 
 class LazyLengths(np.lib.mixins.NDArrayOperatorsMixin):
@@ -60,6 +59,7 @@ class OnDemandStore(EpisodeStore):
 
     def __init__(self, source: Source, example: Episode, keep: bool) -> None:
         self.source, self.keep, self.folder = source, keep, place_in_cache(source)
+        self._room = recent_episodes(example.frames.nbytes)
         self._stamps = list(source.readers)
         self.header = {"kind": source.kind, "details": source.details, "arrays": example.forms(), "complete": True}
         self.index = [
@@ -72,7 +72,7 @@ class OnDemandStore(EpisodeStore):
         source, stamp = self.source, self._stamps[episode]
         if self.keep:
             one = Source(source.kind, [source.identity, stamp], {stamp: source.readers[stamp]}, source.details)
-            store = EpisodeStore(cached(one, lambda folder: write_store(folder, one, ""), "episodes"))
+            store = cached_store(one, "", "episodes")
             entry, forms = store.index[0], store.header["arrays"]
             arrays = {name: store.array(name, 0) for name in forms}
         else:
@@ -83,7 +83,7 @@ class OnDemandStore(EpisodeStore):
 
     @cached_property
     def _recent(self) -> Callable[[int], tuple[dict[str, Any], dict[str, np.ndarray]]]:
-        return lru_cache(RECENT)(self._load)
+        return lru_cache(self._room)(self._load)
 
     def _entry(self, episode: int) -> dict[str, Any]:
         return self._recent(episode)[0]

@@ -20,9 +20,14 @@ def _elsewhere(folder: Path) -> str:
     return "set STABLETRAIN_CACHE to a folder on a larger disk" if is_cached(folder) else "choose another out"
 
 
+def free_bytes(folder: Path) -> int:
+    """On the disk where `folder` is, or will be."""
+    return shutil.disk_usage(next(path for path in (folder, *folder.absolute().parents) if path.exists())).free
+
+
 def require_room(folder: Path, source: Source, needed: int, verb: str) -> None:
     """An empty `verb` says nothing unless it refuses."""
-    free = shutil.disk_usage(folder).free
+    free = free_bytes(folder)
     if needed > free:
         in_place = " Or read the episodes where they are, with data.in_place=true." * source.compressed
         raise UserError(

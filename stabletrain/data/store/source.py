@@ -126,6 +126,8 @@ class Source:
     """By the same stamps. With these, `evaluate` and `play` read only the episodes that they use."""
     compressed: bool = False
     """Its files are far smaller than their store would be, and quick enough to decode whenever they are needed."""
+    file_bytes: int = 0
+    """What those files take, if reading them is so slow that a store of that size is better."""
     spooled: bool = False
     """Reading an episode takes as much of the disk again, until it is stored."""
     supersedes: Callable[[dict[str, Any]], bool] | None = None

@@ -6,6 +6,8 @@ An episode's index line is written after its arrays, so an interrupted conversio
 import json
 import os
 import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +22,8 @@ from stabletrain.data.store.room import naming_a_full_disk, require_room
 from stabletrain.data.store.source import Episode, Preview, Source, checksum, raw_bytes, require_alike
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest, write_json
-from stabletrain.utils.run_folders import foreign_files, locked
+from stabletrain.utils.outputs import writable
+from stabletrain.utils.run_folders import locked
 from stabletrain.utils.terminal import progress_bar
 
 
@@ -73,6 +76,14 @@ def _add(folder: Path, header: dict[str, Any], stamp: str, pieces: list[Episode]
     _append(folder / INDEX, _index_lines(entries))
 
 
+def _read_ahead(read: Callable[[str], list[Episode]], stamps: list[str]) -> Iterator[list[Episode]]:
+    """In order, with several decoded at a time."""
+    threads = min(8, os.cpu_count() or 1)
+    with ThreadPoolExecutor(threads) as pool:
+        for first in range(0, len(stamps), threads):
+            yield from pool.map(read, stamps[first : first + threads])
+
+
 def _fill(folder: Path, source: Source, verb: str, in_place: bool = False) -> None:
     """Finish the store in `folder`, which nobody reads yet."""
     earlier = layout.read_header(folder) if (folder / HEADER).exists() else {"arrays": {}}
@@ -103,8 +114,10 @@ def _fill(folder: Path, source: Source, verb: str, in_place: bool = False) -> No
     bar.disable = bar.disable or not verb
     with bar:
         task = bar.add_task(verb, total=len(stamps), completed=done)
-        for number, stamp in enumerate(stamps[done:], done):
-            if pieces := source.read_pieces(stamp, skipped.append):
+        read = partial(source.read_pieces, skipped=skipped.append)
+        every = _read_ahead(read, stamps[done:]) if in_place and not source.skip_bad else map(read, stamps[done:])
+        for number, (stamp, pieces) in enumerate(zip(stamps[done:], every, strict=True), done):
+            if pieces:
                 known = known or has_room(number, pieces[0])
                 _add(folder, header, stamp, pieces)
             bar.advance(task)
@@ -183,11 +196,15 @@ def write_index(folder: Path, source: Source, verb: str) -> None:
         _fill(folder, source, verb, in_place=True)
 
 
+def store_folder(path: str | os.PathLike[str]) -> Path:
+    """The folder that `out=path` names, which must be new or an episode store."""
+    return writable(path, "out", lambda folder: (folder / HEADER).exists())
+
+
 def write_new_store(folder: Path, source: Source, verb: str) -> None:
     """In a folder of the user's, which must be new or hold this very store."""
+    folder = store_folder(folder)
     begun = (folder / HEADER).exists()
-    if folder.is_file() or (foreign_files(folder) and not begun):
-        raise UserError(f"out: {folder} holds other files, and nothing was overwritten. Choose a new folder.")
     with locked(folder):
         write_store(folder, _after_a_false_start(folder, source) if begun else source, verb)
 

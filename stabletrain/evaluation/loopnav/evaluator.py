@@ -1,5 +1,6 @@
 """LoopNav's protocol: the way out is context, and the way back is generated and compared with the true video."""
 
+import json
 from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,20 +13,21 @@ from torch import Tensor
 from stabletrain import __version__
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.schema import Config
+from stabletrain.data.formats.file_lists import stamp
 from stabletrain.data.formats.loopnav.benchmark import by_clip, listed_clips
 from stabletrain.data.formats.loopnav.clips import Clip, find_clips
 from stabletrain.data.formats.loopnav.records import Records
 from stabletrain.data.importing.videos import find_clips as find_videos
 from stabletrain.data.importing.videos import read_frames
 from stabletrain.data.motion import motion_actions, require_planar
+from stabletrain.evaluation.cache import Arrays, Progress, drawing_identity
 from stabletrain.evaluation.loopnav.masks import mask_source
-from stabletrain.evaluation.measures.aggregate import Ranks
 from stabletrain.evaluation.result import FORMAT
 from stabletrain.geometry.framing import central_view
 from stabletrain.metrics import sgcs
 from stabletrain.metrics.distance import evaluating
 from stabletrain.metrics.fvd import I3d, frechet_distance
-from stabletrain.metrics.intervals import estimate
+from stabletrain.metrics.intervals import estimate, floored
 from stabletrain.metrics.lpips import Lpips
 from stabletrain.metrics.pixel import ssim
 from stabletrain.models.base import WorldModel
@@ -35,6 +37,7 @@ from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.pixels import shrink, size_text, to_float
 from stabletrain.utils.randomness import generator
+from stabletrain.utils.ranks import Ranks
 from stabletrain.utils.terminal import progress_bar
 from stabletrain.utils.torch_files import tensors_sha256
 
@@ -60,13 +63,13 @@ def _length_notes(rows: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _summary(rows: list[dict[str, Any]], features: list[Any]) -> dict[str, Any]:
-    """Intervals resample locations, where there are enough."""
+    """The clips of one location are alike, so it counts once in an interval."""
     locations = [row["clip"].split("/")[1] for row in rows]
     summary: dict[str, Any] = {key: sum(row[key] for row in rows) for key in ("frames", "empty_frames")}
     for name in METRICS:
         if name in rows[0]:
             values = [row[name] for row in rows]
-            summary[name] = estimate(values, locations) | {"deviation": float(np.std(values))}
+            summary[name] = floored(estimate(values, locations), name) | {"deviation": float(np.std(values))}
     if len(pairs := np.array([pair for pair in features if pair is not None])) >= 4:
         true, generated = pairs[:, 0], pairs[:, 1]
         halves = frechet_distance(true[::2], true[1::2])  # clips are in the order of their biomes
@@ -83,6 +86,7 @@ class LoopNav:
         every = find_clips(Path(data.path).expanduser()) if data.path else []
         self.clips = _chosen(every, self.settings.benchmark)
         self.notes: list[str] = []
+        self.videos: dict[str, Path] = {}
         if not self.clips:
             raise UserError("eval.loopnav: data.path holds none of LoopNav's test clips. Give the downloaded folder.")
         if data.action_shift or data.mirror or data.test_split:
@@ -161,13 +165,31 @@ class LoopNav:
                 return row, None
             return row, [self.i3d.features(video[-FVD_FRAMES:], device) for video in (true, made)]
 
+    def _piece(self, clip: Clip, predict: Predict, device: torch.device, progress: Progress) -> tuple[dict, Any]:
+        def measure() -> Arrays:
+            row, features = self._measure(clip, predict, device)
+            return {"row": np.array(json.dumps(row)), **({} if features is None else {"features": np.array(features)})}
+
+        files = [*(file.path for file in clip.files.values()), *self.masks.files_of(clip), *self._video_files(clip)]
+        piece = progress.piece([stamp(*files, member=clip.name), clip.listing], measure)
+        return json.loads(piece["row"].item()), piece.get("features")
+
+    def _video_files(self, clip: Clip) -> list[Path]:
+        video = self.videos.get(clip.name)
+        return [] if video is None else [video, *sorted(video.glob("*"))]
+
     @torch.no_grad()
-    def _score(self, predict: Predict, model: dict[str, Any], device: torch.device, ranks: Ranks) -> dict[str, Any]:
+    def _score(
+        self, predict: Predict, model: dict[str, Any], identity: Any, device: torch.device, ranks: Ranks
+    ) -> dict[str, Any]:
+        """`identity` is all that decides what `predict` draws."""
+        metrics = [self.masks.described, *(metric and metric.describe() for metric in (self.lpips, self.i3d))]
+        progress = Progress([identity, self.config.model_dump(include={"data", "eval"}), metrics], device)
         own, skipped, problems = [], [], Problems()
         with progress_bar(transient=True) as bar, problems.noted():
             for clip in bar.track(self.clips[ranks.rank :: ranks.size], description="Scoring LoopNav clips"):
                 try:
-                    own.append(self._measure(clip, predict, device))
+                    own.append(self._piece(clip, predict, device, progress))
                 except UserError as error:
                     if isinstance(error, _ModelFailure) or not self.config.data.skip_bad:
                         raise
@@ -176,6 +198,7 @@ class LoopNav:
         measured, skipped, fatal = (list(chain(*part)) for part in shares)
         if fatal or not measured:
             raise UserError(*dict.fromkeys(fatal or skipped))
+        progress.finish()
         order = {clip.name: n for n, clip in enumerate(self.clips)}
         return self._record(sorted(measured, key=lambda one: order[one[0]["clip"]]), model, self._unusable + skipped)
 
@@ -252,8 +275,8 @@ class LoopNav:
         described = model.describe() | {"weights_sha256": tensors_sha256(model.state_dict()), "seed": settings.seed}
         described |= {"real_frames": self.settings.context or "all", "precision": settings.precision}
         with evaluating(model), model.runner.sampling(settings.precision == "bf16", settings.graphs):
-            return self._score(predict, described, model.device, ranks or Ranks())
+            return self._score(predict, described, drawing_identity(model), model.device, ranks or Ranks())
 
     def score_videos(self, device: torch.device) -> dict[str, Any]:
         """Each video is named as its clip, and begins at the return point."""
-        return self._score(lambda clip, *_: self._read_video(clip), {"videos": str(self.folder)}, device, Ranks())
+        return self._score(lambda clip, *_: self._read_video(clip), {"videos": str(self.folder)}, None, device, Ranks())

@@ -46,6 +46,9 @@ class Segmented:
         self.segmenter, self.is_published = segmenter, segmenter.is_published
         self.described = segmenter.describe()
 
+    def files_of(self, clip: Clip) -> list[Path]:
+        return []
+
     def pairs(
         self, clip: Clip, videos: Sequence[Tensor], firsts: Sequence[int], size: Sequence[int]
     ) -> tuple[Pairs, dict[str, Any]]:
@@ -66,11 +69,14 @@ def _stored(path: Path, times: range, size: Sequence[int]) -> tuple[list[Masks],
 
 
 class ReadyMade:
-    is_published = False
+    is_published, described = False, None
 
     def __init__(self, true: Path, generated: Path) -> None:
         self.folders = true, generated
         self.files = [by_clip(folder.glob("*/*/*/[!.]*.npz")) for folder in self.folders]
+
+    def files_of(self, clip: Clip) -> list[Path]:
+        return [files[clip.name] for files in self.files if clip.name in files]
 
     def pairs(
         self, clip: Clip, videos: Sequence[Tensor], firsts: Sequence[int], size: Sequence[int]

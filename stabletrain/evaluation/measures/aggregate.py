@@ -11,6 +11,7 @@ import torch
 
 from stabletrain import __version__
 from stabletrain.config.evaluation import LoopSettings
+from stabletrain.data.recordings import recording_name
 from stabletrain.evaluation.measures import checks
 from stabletrain.evaluation.measures.per_loop import CLOSURE, Measured, Measurer, Trial
 from stabletrain.evaluation.measures.real_motion import RealClips
@@ -18,23 +19,16 @@ from stabletrain.evaluation.previews import to_preview
 from stabletrain.evaluation.protocols.actions import Loop
 from stabletrain.evaluation.record import Origin, Record, Scores, Summary
 from stabletrain.evaluation.result import FIRST_LOOPS, FORMAT, PARTS, WORST_LOOPS
-from stabletrain.metrics.intervals import Score, estimate, resampling_unit
+from stabletrain.metrics.intervals import Score, estimate, floored
 from stabletrain.metrics.met3r import UNGUARDED
 from stabletrain.utils.errors import UserError
+from stabletrain.utils.local_paths import without_folders
+from stabletrain.utils.ranks import Ranks
 from stabletrain.utils.terminal import progress_bar
 
 Trials = Callable[[Sequence[int], int], Iterable[list[Trial]]]
 """Loop numbers and a length, to batches of those loops."""
 _UNGUARDED = "MEt3R as published: one way, and 0 where two views share nothing. Read it with its overlap"
-
-
-@dataclass(frozen=True)
-class Ranks:
-    """The processes that share a scoring. `gather` gives each of them every rank's value, in order."""
-
-    rank: int = 0
-    size: int = 1
-    gather: Callable[[Any], list[Any]] = lambda value: [value]
 
 
 @dataclass
@@ -58,7 +52,7 @@ class Scoring:
 
     def __init__(self, measurer: Measurer, origins: list[Origin], lengths: list[int]) -> None:
         self.measurer, self.origins, self.lengths = measurer, origins, lengths
-        self.groups = [origin["episode"] for origin in origins]
+        self.groups = [origin.setdefault("recording", recording_name(origin["episode"])) for origin in origins]
         self.headline = self.prefix + next(iter(measurer.distances))
         self.real_clips: dict[int, RealClips] = {}  # for FVD, by length
         self._device = torch.device("cpu")
@@ -114,9 +108,12 @@ class Scoring:
         self._drop_videos(whole)
         return whole
 
+    def _estimate(self, loops: list[Measured], name: str) -> Score:
+        return floored(estimate([loop.values[name] for loop in loops], self.groups), name)
+
     def _scores(self, loops: list[Measured], length: int) -> Scores:
         def of(name: str) -> Score:
-            return estimate([loop.values[name] for loop in loops], self.groups)
+            return self._estimate(loops, name)
 
         scores, names = {}, loops[0].values
         for name in (name.removeprefix("ws_") for name in names if name.startswith("ws_")):
@@ -133,14 +130,15 @@ class Scoring:
         return scores | {name: of(name) for name in CLOSURE}
 
     def _curve(self, loops: list[Measured], name: str) -> list[Score]:
-        points = (estimate(step, self.groups) for step in zip(*(loop.curves[name] for loop in loops), strict=True))
+        steps = zip(*(loop.curves[name] for loop in loops), strict=True)
+        points = (floored(estimate(step, self.groups)) for step in steps)
         return [{"mean": point["mean"], "ci95": point["ci95"]} for point in points]
 
     def _paths(self, loops: list[Measured]) -> Scores:
         paths = {}
         for name in loops[0].values:
             if name.startswith(("way_back_", "truth_", "far_end_", "before_last_")):
-                paths[name] = estimate([loop.values[name] for loop in loops], self.groups)
+                paths[name] = self._estimate(loops, name)
             if name in loops[0].curves:
                 paths[name]["curve"] = self._curve(loops, name)
         return paths
@@ -159,11 +157,8 @@ class Scoring:
         return summary
 
     def _notes(self, summary: Summary) -> Iterator[str]:
-        if resampling_unit(self.groups) == "loops":
-            yield (
-                f"The {self.unit} come from only {len(set(self.groups))} episode(s), so intervals resample "
-                f"{self.unit}. They do not cover the variation between episodes."
-            )
+        if len(set(self.groups)) == 1:
+            yield f"All the {self.unit} come from one recording, so there are no intervals. Hold out more recordings."
         speeds = [measures[f"speed_{next(iter(self.legs))}"] for measures in summary["checks"].values()]
         if any(speed["mean"] is None for speed in speeds) and not any(
             flag["name"] == "incoherent" for flag in summary["flags"]
@@ -193,8 +188,9 @@ class Scoring:
             "format": FORMAT,
             "stabletrain": __version__,
             "libraries": {name: metadata.version(name) for name in ("torch", "numpy", "transformers", "torchmetrics")},
-            "protocol": protocol,
+            "protocol": without_folders(protocol),
             "model": model,
+            "plug_ins": {f"eval.{name}": code for name, one in self.measurer.distances.items() if (code := one.code)},
             **summary,
             "limits": checks.LIMITS,
             "loop": {"name": settings.name, "out": loop.turn, "back": len(loop.actions) - loop.turn},

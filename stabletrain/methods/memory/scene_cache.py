@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.methods import MemorySettings
@@ -15,12 +15,14 @@ from stabletrain.data.store import EpisodeStore, Source
 from stabletrain.data.store.caching import cached
 from stabletrain.geometry.scene import Scene
 from stabletrain.geometry.scene_fitting import fit_scene
+from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import to_float
+from stabletrain.utils.sealed_files import is_sound, sealing
 from stabletrain.utils.terminal import say
 from stabletrain.utils.torch_files import tensors_sha256
 
-VERSION = 2  # raise it when fitting or tracking changes, so that cached results are not reused
-FILE = "scene.safetensors"
+VERSION = 3  # raise it when fitting or tracking changes, so that cached results are not reused
+FILE = "scene.npz"
 
 
 def fill_scene(
@@ -33,11 +35,19 @@ def fill_scene(
         say(f"Memory: learning depth and motion from the recordings once, in {steps:,} steps.")
         fit_scene(scene, store, episodes, space, steps, use_poses, settings.fov)
         folder.mkdir(exist_ok=True)
-        save_file({name: tensor.contiguous() for name, tensor in scene.state_dict().items()}, folder / FILE)
+        arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in scene.state_dict().items()}
+        with sealing(folder / FILE) as file:
+            np.savez(file, **arrays)
+
+    def read(folder: Path) -> dict[str, torch.Tensor]:
+        if not is_sound(folder / FILE):
+            raise UserError(f"{folder / FILE} does not match its checksum.")
+        with np.load(folder / FILE) as arrays:
+            return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     data = [store.fingerprint, store.frame_size, [int(episode) for episode in episodes], space.model_dump()]
     identity = [VERSION, data, scene.size, steps, use_poses, settings.fov]
-    scene.load_state_dict(load_file(cached(Source("scene", identity, {}), write) / FILE))
+    scene.load_state_dict(cached(Source("scene", identity, {}), write, read))
 
 
 class TrackedPoses:
@@ -45,7 +55,9 @@ class TrackedPoses:
 
     def __init__(self, scene: Scene, store: EpisodeStore, space: ActionSpace) -> None:
         self.scene, self.store, self.space = scene, store, space
-        self.cache = CodeCache(store, {"poses": [VERSION, tensors_sha256(scene.state_dict()), store.fingerprint]})
+        self.cache = CodeCache(
+            store, {"poses": [VERSION, tensors_sha256(scene.state_dict()), store.fingerprint, space.model_dump()]}
+        )
 
     def _track(self, episode: int) -> np.ndarray:
         frames = [self.scene.shrunk(to_float(part)) for part in torch.tensor(self.store.frames(episode)).split(64)]

@@ -147,11 +147,17 @@ def _read(clip: Clip, size: Sequence[int], stale: bool, crop: bool = False) -> E
     return Episode(clip.name, small, records.actions(stale), records.poses(), clip.split != "train", split=clip.split)
 
 
+def _length(clip: Clip) -> int:
+    return len(clip.records().rows)
+
+
 def find(path: Path, frame_size: Sequence[int], stale: bool = False, crop: bool = False) -> Source | None:
     clips = {stamp(*(f.path for f in c.files.values()), member=f"{c.name} {c.split}"): c for c in find_clips(path)}
     readers = {key: partial(_read, clip, frame_size, stale, crop) for key, clip in clips.items()}
     previews = {
-        key: Preview({"name": c.name, "held_out": c.split != "train", "split": c.split}) for key, c in clips.items()
+        key: Preview({"name": c.name, "held_out": c.split != "train", "split": c.split}, partial(_length, c))
+        for key, c in clips.items()
     }
     identity = [str(path), list(frame_size), stale, *["central crop"] * crop]
-    return Source("loopnav", identity, readers, previews=previews) if readers else None
+    size = sum(path.stat().st_size for path in {file.path for clip in clips.values() for file in clip.files.values()})
+    return Source("loopnav", identity, readers, previews=previews, compressed=True, file_bytes=size) if clips else None

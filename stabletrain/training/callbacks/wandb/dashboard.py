@@ -15,6 +15,7 @@ from stabletrain.evaluation.result import Result
 from stabletrain.training.callbacks.wandb.ledger import NUMBER, Key, Ledger
 from stabletrain.training.callbacks.wandb.media import read_media, write_media
 from stabletrain.utils.errors import summary
+from stabletrain.utils.local_paths import without_folders
 from stabletrain.utils.terminal import say
 
 Row = dict[str, Any]
@@ -78,10 +79,15 @@ class Dashboard:
                 entity=settings.entity,
                 group=settings.group,
                 name=settings.name or self.out.absolute().name,
-                config=self.config.model_dump(),
+                config=without_folders(self.config.model_dump()),
                 allow_val_change=True,
                 settings=wandb.Settings(
                     console="off",
+                    # These would send the command line, the working folder and the places of Python and of packages.
+                    x_disable_meta=True,
+                    x_save_requirements=False,
+                    disable_git=True,
+                    save_code=False,
                     init_timeout=_patience("INIT"),
                     finish_timeout=_patience("FINISH"),
                     finish_timeout_raises=True,
