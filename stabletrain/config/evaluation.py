@@ -65,6 +65,13 @@ class ReplaySettings(Section):
     """Long runs, from the first of the starts."""
 
 
+class VideoSettings(Section):
+    panel: Literal["left", "right", "top", "bottom", "middle", "whole"] | None = None
+    """Where the generated frames are, in videos that show the truth beside them. Unset: such videos are refused."""
+    real_frames: Count | None = None
+    """Real frames that each video begins with. Unset: one, and videos that repeat more of `--truth` are refused."""
+
+
 class LoopSettings(Section):
     name: Text | None = None
     """What reports call this loop."""
@@ -136,6 +143,8 @@ class EvalSettings(OpenSection):
     """Fréchet video distance, from held-out clips of the loop's length."""
     loopnav: Annotated[LoopNavSettings | None, Switch] = None
     """Also score the finished model by LoopNav's protocol."""
+    videos: VideoSettings = VideoSettings()
+    """How the videos of `stabletrain score` are laid out."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

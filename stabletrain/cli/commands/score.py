@@ -26,12 +26,16 @@ def score(
     overrides = parse_overrides(settings or [])
     config = with_absolute_paths(validate(Config, overrides))
     applies = ("out", "data.", "eval.", "train.accelerator")
-    sampling = ("episodes", "every", "context", "seed", "resolution", "precision", "graphs", "loopnav.context")
+    sampling = ("episodes", "every", "seed", "resolution", "precision", "graphs", "loopnav.context")
     idle = [f"eval.{key}" for key in sampling]
+    if "eval.context" in flatten(overrides):
+        raise UserError("eval.context: for the real frames that each video begins with, set eval.videos.real_frames.")
     if unused := [key for key in flatten(overrides) if not key.startswith(applies) or key in idle]:
         raise UserError(f"{', '.join(unused)}: `score` takes the videos as they are. Leave it out.")
     if truth and config.eval.loopnav:
         raise UserError("--truth: LoopNav's true videos are those of data.path. Leave it out.")
+    if config.eval.loopnav and config.eval.videos.model_dump(exclude_defaults=True):
+        raise UserError("eval.videos: LoopNav's videos hold only the generated way back. Leave it out.")
     from stabletrain.evaluation.loopnav.evaluator import LoopNav
     from stabletrain.evaluation.sources.videos import score_videos
     from stabletrain.report.run_page import write_evaluation, write_loopnav_scoring

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from stabletrain.config.schema import Config
-from stabletrain.data.importing.videos import read_frames
 from stabletrain.evaluation.measures.aggregate import Ranks
 from stabletrain.evaluation.measures.per_loop import Trial
 from stabletrain.evaluation.measures.references import scored_rows
@@ -19,47 +18,43 @@ from stabletrain.evaluation.protocols.replay.evaluator import REPEATED, repeated
 from stabletrain.evaluation.protocols.replay.per_clip import Clip, ReplayMeasurer, ReplayScoring
 from stabletrain.evaluation.protocols.replay.regions import BY_ALIGNMENT, Regions, regions_by_alignment
 from stabletrain.evaluation.result import Result
-from stabletrain.evaluation.sources.video_files import common_shape, origin_of, read_video
+from stabletrain.evaluation.sources.video_files import origin_of
+from stabletrain.evaluation.sources.video_layout import Videos
 from stabletrain.geometry.overlay import MOST_FRAMES, find_overlay
 from stabletrain.metrics.distance import Distance
 from stabletrain.utils.devices import scoring_device
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
-from stabletrain.utils.pixels import size_text
 
 
-def score_replays(
-    folder: Path, clips: dict[str, Path], true: dict[str, Path], config: Config, distances: dict[str, Distance]
-) -> Result:
+def score_replays(folder: Path, clips: Videos, true: Videos, config: Config, distances: dict[str, Distance]) -> Result:
     """A video is its last real frame and k new ones. Its true one is all the given frames, and k recorded ones."""
     if not true or not config.eval.replay:
         raise UserError("A replay is compared with the recording. Add --truth FOLDER, with a video of each name.")
     names, window = list(clips), config.eval.replay.window
-    (frames, *size), (recorded, *true_size) = (common_shape([own[name] for name in names]) for own in (clips, true))
-    if recorded < frames or size != true_size:
-        raise UserError(
-            f"The videos have {frames} frames of {size_text(size)}, and the true ones {recorded} of "
-            f"{size_text(true_size)}. Give true videos of the same size, and at least as long."
-        )
+    (frames, _, *size), recorded = clips[names[0]].read().shape, len(true[names[0]].read())
     given, length, origins, sample = recorded - frames + 1, frames - 1, [], []
     for name in names:
-        real, first = read_video(true[name]), torch.tensor(next(read_frames(clips[name])))
+        real, first = true[name].read(), clips[name].first()
         if differ(thumbnail(first), thumbnail(real[given - 1])):
-            raise UserError(f"{clips[name]} does not begin with frame {given} of {true[name]}, the last real one.")
+            raise UserError(
+                f"{clips[name].path} does not begin with frame {given} of {true[name].path}, the last real one. Put "
+                "that frame first, and let both videos end at the same step."
+            )
         origins.append(origin_of(name, first))
         sample.append(real[:: max(1, recorded * len(names) // MOST_FRAMES)].clone())
     overlay, route = find_overlay(torch.cat(sample)), Loop(np.zeros((length, 0)), length, 0)
 
     @cache
     def regions(number: int) -> Regions:
-        return regions_by_alignment(read_video(true[names[number]]).numpy(), given, window, overlay)
+        return regions_by_alignment(true[names[number]].read().numpy(), given, window, overlay)
 
     def blank(number: int, length: int) -> Clip:
-        real = read_video(true[names[number]])[given - 1 :]
+        real = true[names[number]].read()[given - 1 :]
         return Clip(number, real[:1], route, real, regions=regions(number))
 
     def trials(numbers: Sequence[int], length: int) -> Iterator[list[Trial]]:
-        return ([replace(blank(number, length), video=read_video(clips[names[number]]))] for number in numbers)
+        return ([replace(blank(number, length), video=clips[names[number]].read())] for number in numbers)
 
     scoring = ReplayScoring(ReplayMeasurer(distances, None, None, overlay), origins, [length])
     device = scoring_device(config.train.accelerator)

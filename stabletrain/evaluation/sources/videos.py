@@ -9,6 +9,7 @@ from stabletrain.evaluation.api import Data, python_config
 from stabletrain.evaluation.measures.per_loop import Distances, load_distances
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.sources.video_files import NAMED_AT_MOST, videos_in
+from stabletrain.evaluation.sources.video_layout import generated_part
 from stabletrain.evaluation.sources.video_loops import score_loops
 from stabletrain.evaluation.sources.video_replays import score_replays
 from stabletrain.utils.errors import UserError
@@ -19,7 +20,9 @@ def score_videos(folder: Path, config: Config, truth: Path | None = None, distan
     true = videos_in(truth) if truth else {}
     if truth and (missing := [name for name in clips if name not in true]):
         raise UserError(f"{truth} has no true video for {', '.join(missing[:NAMED_AT_MOST])}. Give each the same name.")
-    return (score_replays if config.eval.replay else score_loops)(folder, clips, true, config, loaded)
+    is_replay, paired = bool(config.eval.replay), {name: true[name] for name in clips if true}
+    drawn, real = generated_part(clips, paired, config.eval.videos, is_replay)
+    return (score_replays if is_replay else score_loops)(folder, drawn, real, config, loaded)
 
 
 def score(
