@@ -28,7 +28,7 @@ DOOM_FOV = 2 * math.degrees(math.atan(4 / 3))
 
 def fitted(store, use_poses=False):
     camera = Camera(CSGO.size)
-    return camera, fit_camera(camera, store, range(len(store)), CSGO, use_poses, None)
+    return camera, fit_camera(camera, store, range(len(store)), CSGO, use_poses, None).faults
 
 
 def step(camera, name):
@@ -41,8 +41,8 @@ def doom_camera(doom):
 
 
 def test_doom_is_fitted_from_frames_alone(doom):
-    camera, said = fitted(EpisodeStore(doom))
-    assert camera.field_of_view == pytest.approx(DOOM_FOV, rel=0.03) and "POOR" not in said
+    camera, faults = fitted(EpisodeStore(doom))
+    assert camera.field_of_view == pytest.approx(DOOM_FOV, rel=0.03) and not faults
     for name, degrees in (("mouse_x_-60", 6), ("mouse_x_+60", -6), ("mouse_x_-30", 3)):
         assert step(camera, name) == pytest.approx([0, 0, 0, degrees, 0], rel=0.03)
     assert step(camera, "w")[0] > 0 < step(camera, "a")[1] and step(camera, "a")[3] == step(camera, "w")[3] == 0
@@ -90,9 +90,9 @@ def test_pitch_is_fitted_and_recalled(tmp_path):
     assert 0.4 < known[0].float().mean() < 0.7 and error[:, known[0]].abs().mean() < 0.02
 
 
-def test_a_poor_fit_says_so(tmp_path):
+def test_frames_that_cannot_be_aligned_give_no_camera(tmp_path):
     episodes = [Episode(str(n), random_frames(9, 3, *SIZE, seed=n), np.stack([LEFT, RIGHT] * 4)) for n in range(2)]
-    assert "THE FIT IS POOR" in fitted(store_of(tmp_path / "store", episodes))[1]
+    assert fitted(store_of(tmp_path / "store", episodes))[1]
 
 
 def test_a_recalled_doom_frame_matches_the_true_one(doom, doom_camera):

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stabletrain.geometry.overlay import resized
+from stabletrain.geometry.stillness import on_one_background
 
 WIDTH = 56  # wider frames are shrunk to this, so that a match means the same at any resolution
 FAINT = 0.004  # on pixels in [-1, 1]: contrast below this is rounding, and matches nothing
@@ -28,6 +29,8 @@ class Alignment:
     """(B,): the correlation of the two views' upright edges, once aligned."""
     overlap: Tensor
     """(B,): the share of the first view that the second shows."""
+    unmoved_match: Tensor
+    """(B,): `match`, with the views left as they are."""
 
 
 def points(size: Sequence[int], device: torch.device | str = "cpu") -> Tensor:
@@ -146,8 +149,20 @@ def align(
     if precise:
         homography = _refine(sharp[0], sharp[1], homography, steps, overlay, precise)
     seen, inside = warp(y, homography)
-    match = _correlation(x[:, 0], seen[:, 0], inside & _both_show_scene(_scene(overlay, x), homography))
-    return Alignment(homography, match, inside.float().mean((1, 2)))
+    compared = inside & _both_show_scene(_scene(overlay, x), homography)
+    match, unmoved = (_correlation(x[:, 0], view[:, 0], compared) for view in (seen, y))
+    return Alignment(homography, match, inside.float().mean((1, 2)), unmoved)
+
+
+def align_steps(
+    first: Tensor, second: Tensor, wide: bool = False, precise: bool = False, overlay: Tensor | None = None
+) -> Alignment:
+    """`align` for steps in one world. Where the camera is fixed, it would follow a ball across a plain background."""
+    fixed = on_one_background(torch.cat([first, second]), overlay).view(2, -1).all(dim=0)
+    found = align(first, second, wide, precise, overlay)
+    found.homography[fixed] = torch.eye(3, device=first.device)
+    found.match[fixed] = found.unmoved_match[fixed] = found.overlap[fixed] = 1
+    return found
 
 
 def motion(homography: Tensor) -> Tensor:

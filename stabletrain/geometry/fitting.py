@@ -14,18 +14,29 @@ from scipy.linalg import logm
 
 from stabletrain.config.actions import ActionSpace
 from stabletrain.data.store import EpisodeStore
-from stabletrain.geometry.alignment import align
+from stabletrain.geometry.alignment import align_steps
 from stabletrain.geometry.camera import Camera, own_steps
-from stabletrain.geometry.overlay import overlay_of
-from stabletrain.utils.pixels import to_float
+from stabletrain.geometry.overlay import find_overlay, overlay_of, picture_box, sampled_frames
+from stabletrain.utils.errors import UserError
+from stabletrain.utils.pixels import size_text, to_float
 from stabletrain.utils.randomness import generator
 
 EPISODES, STEPS_PER_ACTION, FEWEST_STEPS = 400, 48, 4
 MATCH = 0.7  # pairs of frames that align less well are left out
 NOTICEABLE = 0.002  # half frame widths
 LEAST_TURN = 0.05  # degrees; a fitted turn below this is none
-POOR = 0.25  # the median error of the fitted turns, as a share of those measured
-POOR_FIT = "THE FIT IS POOR"
+POOR, WRONG = 0.25, 0.6  # for `Fit.turn_error`. Mouse bins that each cover a range of turns lie between the two
+OFF_CENTRE = 0.15  # half widths of a picture, from its middle to the frame's, about which remembered views are turned
+
+
+@dataclass
+class Fit:
+    text: str
+    """What was found."""
+    faults: list[str]
+    """Why poses that are added up with this camera would not be those of the frames."""
+    turn_error: float = 0.0
+    """The median error of the fitted turns, as a share of them."""
 
 
 @dataclass
@@ -40,7 +51,9 @@ class _Steps:
     zoom: np.ndarray
     tracked: np.ndarray
     aspect: float
-    """Height over width."""
+    """Height over width, of the picture between any bars. Lengths here are in its half widths."""
+    width: float
+    """The picture's, as a share of the frame's."""
     poses: np.ndarray | None
     """(N,3,5): those of the frame before the step too."""
 
@@ -57,13 +70,15 @@ def _sample(store: EpisodeStore, episodes: Sequence[int], space: ActionSpace) ->
 
 def _measure(store: EpisodeStore, places: list[tuple[int, int]], space: ActionSpace, with_poses: bool) -> _Steps:
     logs, tracked = np.zeros((len(places), 3, 3)), np.zeros(len(places), bool)
-    overlay = overlay_of(store, sorted({episode for episode, _ in places}))
+    sample = sampled_frames(store, sorted({episode for episode, _ in places}))
+    picture = sample[..., *(box := picture_box(sample))]
+    overlay = find_overlay(picture)
     for wide in (False, True):
         left = np.flatnonzero(~tracked)
         for rows in np.array_split(left, len(left) // 32 + 1) if len(left) else []:
             pairs = np.stack([store.frames(places[row][0])[places[row][1] :][:2] for row in rows])
-            before, after = to_float(torch.from_numpy(pairs)).unbind(1)
-            found = align(before, after, wide, precise=True, overlay=overlay)
+            before, after = to_float(torch.from_numpy(pairs)[..., *box]).unbind(1)
+            found = align_steps(before, after, wide, precise=True, overlay=overlay)
             tracked[rows] = (found.match >= MATCH).numpy()
             for row, homography in zip(rows, found.homography.double().numpy(), strict=True):
                 logs[row] = logm(homography).real if tracked[row] else 0
@@ -74,7 +89,8 @@ def _measure(store: EpisodeStore, places: list[tuple[int, int]], space: ActionSp
         bend=logs[:, 2, :2] * [-1, 1],
         zoom=(logs[:, 0, 0] + logs[:, 1, 1]) / 2 - logs[:, 2, 2],
         tracked=tracked,
-        aspect=store.frame_size[0] / store.frame_size[1],
+        aspect=picture.shape[2] / picture.shape[3],
+        width=picture.shape[3] / sample.shape[3],
         poses=None if poses is None else np.stack(poses),
     )
 
@@ -148,47 +164,66 @@ def _from_poses(steps: _Steps, x: np.ndarray, camera: Camera) -> tuple[list[floa
     return focals, np.stack([regress(x, column) for column in pushes.T], axis=1)
 
 
-def _doubts(camera: Camera, steps: _Steps, space: ActionSpace, focal: float | None) -> list[str]:
-    if focal is None or (steps.poses is None and not camera.steps[:, 3:].any()):  # a given fov is no sign of a turn
-        return ["no action turns the picture as a camera does"]
-    doubts, tracked = [], steps.tracked
+def _turn_error(camera: Camera, steps: _Steps) -> float:
     expected = np.radians(steps.actions @ camera.steps[:, 3:].numpy()) * camera.focal.numpy()
-    turning = tracked & (np.abs(expected).max(axis=1) > 10 * NOTICEABLE)
+    turning = steps.tracked & (np.abs(expected).max(axis=1) > 10 * NOTICEABLE)
     errors = np.linalg.norm(steps.shift - expected, axis=1)[turning] / np.linalg.norm(expected[turning], axis=1)
-    if len(errors) and np.median(errors) > POOR:
-        doubts.append(f"turns differ from their action's by {np.median(errors):.0%} in the median")
+    return float(np.median(errors)) if len(errors) else 0.0
+
+
+def _faults(camera: Camera, steps: _Steps, space: ActionSpace, focal: float | None) -> list[str]:
+    if not camera.steps.any():
+        return ["no action moves the picture as a camera does"]
+    faults, tracked = [], steps.tracked
+    if focal is None and camera.steps[:, 3:].abs().max() >= LEAST_TURN:
+        faults.append("the turns do not show the field of view, which methods.memory.fov can give")
+    if (error := _turn_error(camera, steps)) > WRONG:
+        faults.append(f"turns differ from their action's by {error:.0%} in the median")
+    if steps.poses is not None:
+        return faults
     if tracked.mean() < 0.5:
-        doubts.append(f"only {tracked.mean():.0%} of the steps could be aligned")
+        return [*faults, f"only {tracked.mean():.0%} of the steps could be aligned"]
     taken, aligned = (steps.actions != 0).sum(axis=0), (steps.actions[tracked] != 0).sum(axis=0)
     lost = [name for name, t, a in zip(space.names, taken, aligned, strict=True) if t >= FEWEST_STEPS and a < t / 4]
-    return doubts + (
-        [f"the motion of {', '.join(lost)} is too large to measure"] if lost and steps.poses is None else []
-    )
+    return faults + ([f"the motion of {', '.join(lost)} is too large to measure"] if lost else [])
 
 
-def _loop_motion(camera: Camera, steps: _Steps, space: ActionSpace) -> tuple[str, list[str]]:
-    """What the fit says that the loop's action does, and any doubt. Every score rests on that one action."""
-    name, action = "+".join(space.loop), space.vector(space.loop)
-    forward, left, up, yaw, pitch = (action @ camera.steps.numpy()).tolist()
+def loop_motion(camera: Camera, space: ActionSpace) -> str | None:
+    """What the camera does under the loop's action, on which every score rests. None if it does nothing."""
+    name, step = "+".join(space.loop), space.vector(space.loop) @ camera.steps.numpy()
+    forward, left, up, yaw, pitch = step.tolist()
     if abs(yaw) >= max(LEAST_TURN, abs(pitch)):
-        return f"{name} turns {abs(yaw):.2f}° {'left' if yaw > 0 else 'right'}", []
+        return f"{name} turns {abs(yaw):.2f}° {'left' if yaw > 0 else 'right'}"
     if abs(pitch) >= LEAST_TURN:
-        return f"{name} turns {abs(pitch):.2f}° {'down' if pitch > 0 else 'up'}", []
-    if math.hypot(forward, left, up) < NOTICEABLE * camera.depth.item():
-        own = (action != 0) & (space.vector() == 0)  # not the idle parts, which most steps have
-        count = int((steps.actions[:, own] != 0).all(axis=1).sum())
-        return f"{name} does nothing", [f"no motion was found for {name}, in {count} step(s) of it"]
-    # Only its bending tells a turn from a step aside, and a long lens or a plain wall hides that.
-    unsure = steps.poses is None and math.hypot(left, up) > abs(forward)
-    return f"{name} moves without turning", [f"{name} looks like a step aside, but may be a turn"] if unsure else []
+        return f"{name} turns {abs(pitch):.2f}° {'down' if pitch > 0 else 'up'}"
+    return f"{name} moves without turning" if math.hypot(forward, left, up) >= NOTICEABLE * camera.depth else None
+
+
+def field_of_view(camera: Camera, width: float) -> float:
+    """In degrees, across a picture that has this share of the frame's `width`."""
+    return math.degrees(2 * math.atan(width / camera.focal[0].item()))
+
+
+def require_centred(store: EpisodeStore, episodes: Sequence[int]) -> None:
+    """A camera's axis goes through the middle of the frame, so bars must lie evenly around the picture."""
+    rows, columns = box = picture_box(sample := sampled_frames(store, episodes))
+    off = max(abs(side.start + side.stop - whole) for side, whole in zip(box, sample.shape[2:], strict=True))
+    if off > OFF_CENTRE * (columns.stop - columns.start) and overlay_of(store, episodes) is not None:
+        raise UserError(
+            f"methods.memory needs the picture in the middle of the frame. In these frames of "
+            f"{size_text(sample.shape[2:])} it has rows {rows.start} to {rows.stop - 1} and columns {columns.start} "
+            f"to {columns.stop - 1}, and the rest is bars. Crop those off, or make them equal on both sides."
+        )
 
 
 def fit_camera(
     camera: Camera, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool, fov: float | None
-) -> str:
-    """Fill `camera`, and say what was found."""
+) -> Fit:
+    """Fill `camera`. Bars are left out, so `fov` is that of the picture between them."""
+    if not (places := _sample(store, episodes, space)):
+        return Fit("", ["the episodes take no action"])
     with_poses = use_poses and store.poses(episodes[0]) is not None
-    steps, basis = _measure(store, _sample(store, episodes, space), space, with_poses), opposites_basis(space)
+    steps, basis = _measure(store, places, space, with_poses), opposites_basis(space)
     x, across = steps.actions @ basis, fov and 1 / math.tan(math.radians(fov) / 2)
     earlier = {name: value.clone() for name, value in camera.state_dict().items()}
     camera.load_state_dict(Camera(space.size).state_dict())
@@ -197,17 +232,17 @@ def fit_camera(
     camera.focal.copy_(torch.tensor([across or 1, focals[1] or across or 1]))
     camera.steps.copy_(torch.from_numpy(basis @ motion))
     camera.knows_poses.fill_(with_poses)
-    text = f"Memory: the field of view is {camera.field_of_view:.1f}°"
-    doubts = _doubts(camera, steps, space, across)
-    if space.loop:
-        does, unsure = _loop_motion(camera, steps, space)
-        text, doubts = f"{text}, and {does}", doubts + unsure
+    faults, turn_error = _faults(camera, steps, space, across), _turn_error(camera, steps)
+    camera.focal *= steps.width
+    text = f"Memory: the field of view is {field_of_view(camera, steps.width):.1f}°"
+    text = text if across else "Memory: no action turns the camera"
+    if space.loop and (does := loop_motion(camera, space)):
+        text += f", and {does}"
+    elif space.loop:
+        own = (space.vector(space.loop) != 0) & (space.vector() == 0)  # not the idle parts, which most steps have
+        count = int((steps.actions[:, own] != 0).all(axis=1).sum())
+        faults.append(f"no motion was found for {'+'.join(space.loop)}, the loop's action, in {count} step(s) of it")
     text += ". Poses are the data's." if with_poses else ". Poses are added up from the actions."
     if earlier["steps"].any() and not all(torch.equal(earlier[k], now) for k, now in camera.state_dict().items()):
         text += " This fit replaces the checkpoint's own, so step 0 differs from the checkpoint."
-    if doubts:
-        text += (
-            f" {POOR_FIT}: {'; '.join(doubts)}. Remembered views will be misaligned. Check that the actions fit "
-            "the frames; give data with poses, or set methods.memory.fov."
-        )
-    return text
+    return Fit(text, faults, turn_error)

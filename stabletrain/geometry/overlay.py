@@ -1,4 +1,4 @@
-"""Finding the pixels that are fixed to the screen, such as a HUD, a weapon and a crosshair."""
+"""Finding the pixels that are fixed to the screen, such as a HUD, a weapon, a crosshair and letterbox bars."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,24 @@ MOST_FRAMES, MOST_EPISODES = 256, 16
 AGREEING = 0.9  # the share of frames that must show the same at a fixed pixel
 SAME, EDGE = 0.01, 0.06  # on pixels in [-1, 1]: a difference that is rounding, and one that is an edge
 MOST = 0.4  # if more of the picture than this stays, it is the camera that stands still
+SMALLEST = 0.15  # of a frame; a smaller picture between bars is a thing that moves on a plain background
+Box = tuple[slice, slice]
+
+
+def _between(bars: Tensor) -> slice:
+    lines = (~bars).nonzero()[:, 0].tolist() or [0, len(bars) - 1]
+    return slice(lines[0], lines[-1] + 1)
+
+
+def picture_box(frames: Tensor) -> Box:
+    """The rows and columns of `frames` (N,3,H,W) between their bars: lines at the edges that are always one colour."""
+    pixels = to_float(frames)
+    rows, columns = (
+        _between((lines - lines.median(dim=2, keepdim=True).values).abs().mean((0, 2)) <= SAME)
+        for lines in (pixels.permute(1, axis, 0, 5 - axis).flatten(2) for axis in (2, 3))
+    )
+    is_large = pixels[0, 0, rows, columns].numel() >= SMALLEST * pixels[0, 0].numel()
+    return (rows, columns) if is_large else (slice(0, frames.shape[2]), slice(0, frames.shape[3]))
 
 
 def find_overlay(frames: Tensor) -> Tensor | None:
@@ -23,15 +41,15 @@ def find_overlay(frames: Tensor) -> Tensor | None:
     A fixed pixel keeps its colour or, where the scene shows through it, keeps an edge with its neighbour. Only
     upright edges count, since a level camera always has its horizon in one place.
     """
-    if len(frames) < FEWEST_FRAMES:
-        return None
-    pixels = to_float(frames)
+    pixels = to_float(frames[..., *(box := picture_box(frames))])
     same = ((pixels - pixels.median(dim=0).values).abs() <= SAME).all(dim=1).float().mean(dim=0) >= AGREEING
     steps = pixels.diff(dim=3)
     usual = steps.median(dim=0).values
     edge = ((usual.abs() >= EDGE) & ((steps * usual > 0).float().mean(dim=0) >= AGREEING)).any(dim=0)
     fixed = same | F.pad(edge, (1, 0)) | F.pad(edge, (0, 1))
-    return fixed if 0 < fixed.float().mean() <= MOST else None
+    overlay = fixed.new_ones(frames.shape[2:])
+    overlay[box] = fixed & (len(frames) >= FEWEST_FRAMES)  # a few frames show only the bars for sure
+    return overlay if overlay.any() and fixed.float().mean() <= MOST else None
 
 
 def resized(overlay: Tensor, size: tuple[int, ...] | torch.Size, margin: int = 0) -> Tensor:
@@ -40,10 +58,14 @@ def resized(overlay: Tensor, size: tuple[int, ...] | torch.Size, margin: int = 0
     return F.max_pool2d(covered, 2 * margin + 1, 1, margin)[0] > 0
 
 
-def overlay_of(store: EpisodeStore, episodes: Sequence[int]) -> Tensor | None:
-    """The pixels that are fixed to the screen, from frames spread evenly over the first of `episodes`."""
+def sampled_frames(store: EpisodeStore, episodes: Sequence[int]) -> Tensor:
+    """Frames spread evenly over the first of `episodes`."""
     ends = store.lengths[list(episodes[:MOST_EPISODES])].cumsum()
     places = np.unique(np.linspace(0, ends[-1] - 1, MOST_FRAMES).round().astype(int))
     which = np.searchsorted(ends, places, side="right")
     frames = [store.frames(episodes[i])[place - ends[i]] for i, place in zip(which, places, strict=True)]
-    return find_overlay(torch.from_numpy(np.stack(frames)))
+    return torch.from_numpy(np.stack(frames))
+
+
+def overlay_of(store: EpisodeStore, episodes: Sequence[int]) -> Tensor | None:
+    return find_overlay(sampled_frames(store, episodes))

@@ -104,6 +104,11 @@ class Scene(nn.Module):
         self.register_buffer("focal", torch.ones(2))
         self.register_buffer("overlay", torch.zeros(SCREEN, dtype=torch.bool))
 
+    @property
+    def between_bars(self) -> float:
+        """The share of a frame's width that shows the world."""
+        return 1 - self.overlay.all(dim=0).float().mean().item()
+
     def world_pixels(self, margin: int = 0) -> Tensor:
         """(1,1,h,w): 1 where a frame shows the world, and 0 at the overlay and within `margin` pixels of it."""
         covered = F.interpolate(self.overlay[None, None].float(), self.size, mode="nearest-exact")[0, 0] > 0

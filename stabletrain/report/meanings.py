@@ -117,6 +117,7 @@ def _fault(text: str, name: str) -> Meaning:
 
 _CHECKS = {
     "speed": _share_of_real("How fast the picture moves", LIMITS["slow"], LIMITS["fast"]),
+    "change": _share_of_real("The steps in which anything moves, beyond noise and flicker", LIMITS["still"]),
     "continuity": Meaning(
         "The share of frames that follow from the one before.", f"1 is right; flagged under {LIMITS['continuity']:g}"
     ),
@@ -127,6 +128,7 @@ _CHECKS = {
     "no_way_out": _fault("The share of loops whose turning point is the start.", "no_way_out"),
     "contrast": _share_of_real("Contrast at its worst", LIMITS["contrast"]),
     "detail": _share_of_real("Fine detail at its worst", LIMITS["blurred"], LIMITS["noisy"]),
+    "sharpness": _share_of_real("The strength of edges at its worst, leaving grain out", LIMITS["blurred"]),
     "saturation": _share_of_real("Saturation at its worst", LIMITS["saturation"], 1 / LIMITS["saturation"]),
     "colour_shift": _fault("The largest drift of a mean colour, on a scale from -1 to 1.", "colour_shift"),
     "glitch": _fault("How much worse b or c follows from the frame before than other frames do.", "glitch"),
@@ -136,7 +138,7 @@ _CHECKS = {
 def check_meaning(title: str) -> Meaning:
     """Of a row of `check_rows`, such as `Speed back` or `Long runs: detail`."""
     name = title.rpartition(": ")[2].lower().replace(" ", "_")
-    return _CHECKS.get("speed" if name.startswith("speed_") else name, _UNKNOWN)
+    return _CHECKS.get(name.partition("_")[0] if name.startswith(("speed_", "change_")) else name, _UNKNOWN)
 
 
 LOOPNAV_COLUMNS = {

@@ -26,14 +26,14 @@ class Stretch:
     actions: np.ndarray
     """(S,A)."""
     motion: np.ndarray
-    """(S,4), from `step_motion`."""
+    """(S,5), from `step_motion`."""
 
 
 def _paired(stretches: Sequence[Stretch], shift: int, changes: bool) -> tuple[np.ndarray, np.ndarray]:
     """Action t + `shift` beside the motion of step t, or how both differ from the step before."""
     pairs = []
     for stretch in stretches:
-        motion = np.where(stretch.motion[:, 3:] >= TRACKED, stretch.motion[:, :3], np.nan)
+        motion = np.where(stretch.motion[:, 3:4] >= TRACKED, stretch.motion[:, :3], np.nan)
         steps = np.arange(max(SHIFTS), len(motion) - max(SHIFTS))
         both = np.concatenate([stretch.actions[steps + shift], motion[steps]], axis=1)
         pairs.append(np.diff(both, axis=0) if changes else both)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stabletrain.geometry.stillness import differs
 from stabletrain.metrics.intervals import Score, estimate
 
 TRACKED = 0.5  # two frames that match less than this, once aligned, do not show one scene
@@ -32,7 +33,7 @@ LIMITS: dict[str, float] = {
     "noisy": 2.0,
     "colour_shift": 0.25,
 }
-LOOKS = ("contrast", "detail", "saturation")
+LOOKS = ("contrast", "detail", "sharpness", "saturation")
 QUARTERS = 4
 UNSTEADY = 0.5  # the spread of an action's motion, between quartiles and over its median, at which its size is unknown
 _FLOOR = 0.004  # half a grey level, so that a plain real wall does not make a ratio explode
@@ -43,12 +44,17 @@ Signs = dict[str, float]
 
 
 def look(frames: Tensor) -> np.ndarray:
-    """For each frame (T,3,H,W): the logarithms of `LOOKS`, then its mean red, green and blue."""
+    """For each frame (T,3,H,W): the logarithms of `LOOKS`, then its mean red, green and blue.
+
+    Sharpness multiplies each step between pixels by the one beside it, so that edges count and grain cancels.
+    """
     grey = frames.mean(dim=1)
     contrast = grey.std(dim=(1, 2))
-    detail = grey.diff(dim=1).abs().mean((1, 2)) + grey.diff(dim=2).abs().mean((1, 2))
+    down, across = grey.diff(dim=1), grey.diff(dim=2)
+    detail = down.abs().mean((1, 2)) + across.abs().mean((1, 2))
+    edges = (down[:, :, 1:] * down[:, :, :-1]).mean((1, 2)) + (across[:, 1:] * across[:, :-1]).mean((1, 2))
     saturation = (frames - grey[:, None]).abs().mean((1, 2, 3))
-    logs = (torch.stack([contrast, detail, saturation], dim=1) + _FLOOR).log()
+    logs = (torch.stack([contrast, detail, edges.clamp(min=0).sqrt(), saturation], dim=1) + _FLOOR).log()
     return torch.cat([logs, frames.mean((2, 3))], dim=1).cpu().numpy()
 
 
@@ -76,12 +82,14 @@ def _speed(seen: np.ndarray, real: np.ndarray) -> float:
 
 
 def speed_signs(seen: np.ndarray, real: np.ndarray, legs: Mapping[str, np.ndarray]) -> Signs:
-    """Both are (S,4) from `step_motion`; `real` is NaN where nothing is known. `legs` mark parts of the steps."""
+    """Both are (S,5) from `step_motion`; `real` is NaN where nothing is known. `legs` mark parts of the steps."""
     telling = (np.linalg.norm(real[:, :3], axis=1) >= MOVING) & (real[:, 3] >= TRACKED)
     tracked = seen[:, 3] >= TRACKED
     signs = {"continuity": float(tracked[telling].mean()) if telling.any() else np.nan}
     for name, leg in legs.items():
         signs[f"speed_{name}"] = _speed(seen[leg & telling & tracked], real[leg & telling & tracked])
+        if leg.any():
+            signs |= {f"change_{name}": float(seen[leg, 4].mean()), f"real change_{name}": float(real[leg, 4].mean())}
     return signs
 
 
@@ -128,18 +136,31 @@ def _same_pose(poses: np.ndarray, t: int) -> bool:
     return bool(np.linalg.norm(gap[:3]) <= SAME_PLACE and np.abs((gap[3:] + 180) % 360 - 180).max() <= SAME_BEARING)
 
 
-def teleports(frames: Tensor, truth: Tensor, poses: np.ndarray | None) -> float:
-    """1 if `frames` leave their first view and end at it, though the true ones end elsewhere. NaN if those do not."""
+def is_fixed(steps: np.ndarray) -> bool:
+    """Whether the camera stands still in nearly all of these steps, from `step_motion`."""
+    return bool((np.linalg.norm(steps[:, :3], axis=1) < MOVING).mean() >= 0.75)
+
+
+def teleports(frames: Tensor, truth: Tensor, poses: np.ndarray | None, fixed: bool) -> float:
+    """1 if `frames` leave their first view and end at it, though the true ones end elsewhere. NaN if those do not.
+
+    Under a `fixed` camera, the view is where the things in it are.
+    """
     away = view_gap(truth[-1], truth[0])
+    if fixed and poses is None and away < OTHER_VIEW and differs(truth[:1], truth[-1:]):
+        elsewhere = differs(frames[:1].expand_as(frames), frames)
+        return float(elsewhere.any() and not elsewhere[-1])
     if away < OTHER_VIEW or (poses is not None and _same_pose(poses, -1)):
         return np.nan
     left = max(view_gap(frame, frames[0]) for frame in frames) >= OTHER_VIEW
     return float(left and view_gap(frames[-1], frames[0]) < 0.25 * away)
 
 
-def has_no_way_out(frames: Tensor, turn: int, poses: np.ndarray | None) -> bool:
+def has_no_way_out(frames: Tensor, turn: int, poses: np.ndarray | None, fixed: bool) -> bool:
     """Whether b is a again, so that WS divides by next to nothing. `frames` are the true ones, where known."""
-    return _same_pose(poses, turn) if poses is not None else view_gap(frames[turn], frames[0]) < SAME_VIEW
+    if poses is not None:
+        return _same_pose(poses, turn)
+    return view_gap(frames[turn], frames[0]) < SAME_VIEW and not (fixed and differs(frames[:1], frames[[turn]]))
 
 
 def summarise(signs: Sequence[Signs], groups: Sequence[Any]) -> dict[str, Score]:
@@ -157,6 +178,9 @@ def summarise(signs: Sequence[Signs], groups: Sequence[Any]) -> dict[str, Score]
     measures = {name: of(name) for name in (*speeds, *shares)}
     for name in speeds if "rough" in signs[0] and of("rough")["mean"] > 0.5 else ():
         measures[name]["direction_only"] = True
+    for name in (name for name in signs[0] if name.startswith("change_")):
+        real = np.mean([loop[f"real {name}"] for loop in signs]) or 1.0  # a still truth excuses no still picture
+        measures[name] = estimate([loop[name] / real for loop in signs], groups)
     for name in LOOKS:
         score = worst(name)
         measures[name] = score | {
@@ -171,10 +195,13 @@ def summarise(signs: Sequence[Signs], groups: Sequence[Any]) -> dict[str, Score]
 
 def _speed_flags(measures: Mapping[str, Mapping[str, Any]], legs: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for leg, where in legs.items():
-        if (speed := measures[f"speed_{leg}"]["mean"]) is None:
-            continue
-        if abs(speed) < LIMITS["still"]:
+        speed, change = (measures.get(f"{kind}_{leg}", {}).get("mean") for kind in ("speed", "change"))
+        if speed is not None and abs(speed) < LIMITS["still"]:
             yield "still", f"the picture hardly moves {where} ({speed:.2f} of the real motion)"
+        elif change is not None and change < LIMITS["still"]:
+            yield "still", f"the picture stands still {where} (something moves in {change:.0%} of the steps it should)"
+        elif speed is None:
+            continue
         elif speed < 0:
             yield "wrong_way", f"the picture moves the wrong way {where} ({speed:.2f} of the real motion)"
         elif "direction_only" not in measures[f"speed_{leg}"] and not LIMITS["slow"] <= speed <= LIMITS["fast"]:
@@ -208,6 +235,8 @@ def _look_flags(mean: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "flat", f"contrast falls to {mean['contrast']:.2f} of the real frames'"
     elif mean["detail"] < LIMITS["blurred"]:
         yield "blurred", f"detail falls to {mean['detail']:.2f} of the real frames'"
+    elif mean["sharpness"] < LIMITS["blurred"] and mean["detail"] <= LIMITS["noisy"]:
+        yield "blurred", f"sharpness falls to {mean['sharpness']:.2f} of the real frames'"
     if mean["detail"] > LIMITS["noisy"]:
         yield "noisy", f"detail rises to {mean['detail']:.2f} times the real frames'"
     if not LIMITS["saturation"] <= mean["saturation"] <= 1 / LIMITS["saturation"]:

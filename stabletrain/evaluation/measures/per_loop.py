@@ -14,8 +14,9 @@ from torch import Tensor
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.evaluation import cache
 from stabletrain.evaluation.measures import checks
-from stabletrain.evaluation.measures.real_motion import TypicalMotion, step_motion
+from stabletrain.evaluation.measures.real_motion import FIRST_PERSON, TypicalMotion, step_motion
 from stabletrain.evaluation.protocols.actions import Loop
+from stabletrain.geometry.stillness import leaves_first
 from stabletrain.metrics.distance import DISTANCES, Distance, Function
 from stabletrain.metrics.fvd import I3d
 from stabletrain.metrics.met3r import Met3r
@@ -97,8 +98,10 @@ class Measurer:
         typical: TypicalMotion | None,
         i3d: I3d | None,
         overlay: Tensor | None = None,
+        first_person: bool = False,
     ) -> None:
-        """`overlay` marks the pixels that are fixed to the screen."""
+        """`overlay` marks the pixels that are fixed to the screen. In the `first_person`, a loop moves the camera."""
+        self.first_person = typical.space.name in FIRST_PERSON if typical else first_person
         self.distances, self.typical, self.i3d, self.overlay = distances, typical, i3d, overlay
         self.along = {name: distance for name, distance in distances.items() if distance.quick} or {"mse": Mse()}
         self._true_motion: dict[tuple[int, int], np.ndarray] = {}
@@ -110,7 +113,7 @@ class Measurer:
     @cached_property
     def _described(self) -> list[Any]:
         distances = {name: distance.describe() for name, distance in self.distances.items()}
-        return [type(self).__name__, distances, self.i3d and self.i3d.describe()]
+        return [type(self).__name__, distances, self.i3d and self.i3d.describe(), self.first_person]
 
     def _typical(self, trial: Trial) -> np.ndarray | None:
         """The recorded motion of those of its actions that have no true frames."""
@@ -139,35 +142,38 @@ class Measurer:
             for name, distance in self.along.items()
         }
 
-    def _motion(self, frames: Tensor) -> np.ndarray:
-        return step_motion(frames[:-1], frames[1:], self.overlay)
+    def _motion(self, frames: Tensor, turn: int) -> np.ndarray:
+        steps = step_motion(frames[:-1], frames[1:], self.overlay)
+        steps[:, 4] *= leaves_first(to_float(frames[: turn + 1]))
+        return steps
 
     def _truth_motion(self, trial: Trial, device: torch.device) -> np.ndarray:
         if (key := (trial.number, len(trial.truth))) not in self._true_motion:
-            self._true_motion[key] = self._motion(trial.truth.to(device))
+            self._true_motion[key] = self._motion(trial.truth.to(device), trial.loop.turn)
         return self._true_motion[key]
 
     def _seen_motion(self, trial: Trial, small: Tensor) -> np.ndarray:
         is_true = torch.equal(small, trial.truth.to(small.device))
-        return self._truth_motion(trial, small.device) if is_true else self._motion(small)
+        return self._truth_motion(trial, small.device) if is_true else self._motion(small, trial.loop.turn)
 
     def _real_motion(self, trial: Trial, seen: np.ndarray, device: torch.device) -> tuple[np.ndarray, bool]:
         """From true frames, or else from the action's recorded steps; and whether only its direction is known.
 
         A step back that has neither is expected to undo its step out, so that with no real data at all the video's
-        own way out is the measure.
+        own way out is the measure. Any other such step, but for a rest, is expected to move something.
         """
         loop, known, rough = trial.loop, len(trial.truth) - 1, False
-        real = np.full((len(seen), 4), np.nan)
+        real = np.full((len(seen), 5), np.nan)
         if known:
             real[:known] = self._truth_motion(trial, device)
         if (typical := self._typical(trial)) is not None:
-            real[known:], rough = typical[:, :4], bool((typical[:, 4] == 1).any())
+            real[known:], rough = typical[:, :5], bool((typical[:, 5] == 1).any())
         n = loop.retraced
         out, back = np.where(np.isnan(real[:n]), seen[:n], real[:n]), real[loop.turn : loop.turn + n]
         if np.isnan(back).any():
-            back[:] = np.where(np.isnan(back), out[::-1] * [-1, -1, -1, 1], back)
+            back[:] = np.where(np.isnan(back), out[::-1] * [-1, -1, -1, 1, 1], back)
             rough = rough or loop.turn > n or checks.is_unsteady(out)
+        real[:, 4] = np.where(np.isnan(real[:, 4]), np.arange(len(real)) % loop.turn < (n or loop.turn), real[:, 4])
         return real, rough
 
     def _signs(self, trial: Trial, video: Tensor, small: Tensor, truth: Tensor) -> checks.Signs:
@@ -175,18 +181,19 @@ class Measurer:
         seen = self._seen_motion(trial, small)
         real, rough = self._real_motion(trial, seen, small.device)
         signs = checks.motion_signs(seen, real, turn) | {"rough": float(rough)}
-        if np.isnan(real[:turn]).all():  # with nothing real to compare with, a picture must at least move
+        if is_unknown := np.isnan(real[:turn, :4]).all():  # a camera that the actions move must at least move
             moved = (np.linalg.norm(seen[:turn, :3], axis=1) >= checks.MOVING).any()
-            signs["speed_out"] = np.nan if moved else 0.0
+            signs["speed_out"] = 0.0 if self.first_person and not moved else np.nan
             signs["continuity"] = float((seen[:, 3] >= checks.TRACKED).mean())
         from_first, true = mse(frames, frames[0]).cpu().numpy(), to_float(truth)
         early = checks.is_home_early(from_first, turn, trial.loop.retraced)
         signs["pasted"] = float(early or checks.is_pasted(from_first, seen, real, turn, rough))
-        signs["teleport"] = checks.teleports(frames, true, trial.poses) if len(truth) == len(small) else np.nan
+        fixed = checks.is_fixed((seen if is_unknown else real)[:turn])
+        signs["teleport"] = checks.teleports(frames, true, trial.poses, fixed) if len(truth) == len(small) else np.nan
         # Without true frames, a picture that never moves is the model's fault, and not the loop's.
         telling = len(truth) > turn or max(checks.view_gap(f, frames[0]) for f in frames[:turn]) >= checks.OTHER_VIEW
         signs["no_way_out"] = float(
-            telling and checks.has_no_way_out(true if len(truth) > turn else frames, turn, trial.poses)
+            telling and checks.has_no_way_out(true if len(truth) > turn else frames, turn, trial.poses, fixed)
         )
         if video.shape != small.shape:
             looks = checks.look(to_float(video))

@@ -10,7 +10,8 @@ from torch import Tensor
 from stabletrain.config.actions import ActionSpace
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.measures.checks import TRACKED, is_unsteady
-from stabletrain.geometry.alignment import align, motion
+from stabletrain.geometry.alignment import align_steps, motion
+from stabletrain.geometry.stillness import differs
 from stabletrain.metrics.fvd import FEWEST_FRAMES, I3d, frechet_distance
 from stabletrain.metrics.intervals import Score
 from stabletrain.utils.errors import UserError
@@ -20,12 +21,18 @@ from stabletrain.utils.randomness import generator
 MOST_STEPS, FEWEST_STEPS = 64, 5  # real steps behind an action's typical motion
 STEPS_PER_EPISODE = 8
 SEARCHED_EPISODES = 256  # so that a rare action does not make a scoring read all the data
+FIRST_PERSON = {"csgo", "dmlab", "loopnav", "minecraft", "nwm", "nwm-loopnav", "vpt"}  # their loops move the camera
 
 
 def step_motion(before: Tensor, after: Tensor, overlay: Tensor | None = None) -> np.ndarray:
-    """For pairs of frames, (B,4): the motion right, down and outwards, then how well the two match."""
-    found = align(to_float(before), to_float(after), overlay=overlay)
-    return torch.cat([motion(found.homography), found.match[:, None]], dim=1).cpu().numpy()
+    """For pairs of frames, (B,5): the motion right, down and outwards, how well they match, and 1 if anything moved.
+
+    A camera has moved, however slowly, if following it removes most of the mismatch.
+    """
+    before, after = to_float(before), to_float(after)
+    found = align_steps(before, after, overlay=overlay)
+    moved = (2 * (1 - found.match) < 1 - found.unmoved_match) | differs(before, after)
+    return torch.cat([motion(found.homography), found.match[:, None], moved[:, None]], dim=1).cpu().numpy()
 
 
 class TypicalMotion:
@@ -46,15 +53,15 @@ class TypicalMotion:
         )
         pairs = [store.frames(episode)[t : t + 2] for episode, t in islice(taken, MOST_STEPS)]
         if len(pairs) < FEWEST_STEPS:
-            return np.full(5, np.nan)
+            return np.full(6, np.nan)
         before, after = torch.from_numpy(np.stack(pairs)).unbind(1)
         steps = step_motion(before, after, self.overlay)
-        tracked = steps[:, 3] >= TRACKED
+        tracked, moved = steps[:, 3] >= TRACKED, steps[:, 4].mean()
         steps = steps[tracked] if tracked.mean() > 0.5 else steps
-        return np.append(np.median(steps, axis=0), is_unsteady(steps))
+        return np.append(np.median(steps[:, :4], axis=0), [moved, is_unsteady(steps)])
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
-        """(S,5): as `step_motion` gives it, and 1 if its size varies. NaN for an action that the data hardly has."""
+        """(S,6): as `step_motion` gives it, and 1 if its size varies. NaN for an action that the data hardly has."""
         for action in actions:
             if action.tobytes() not in self._known:
                 self._known[action.tobytes()] = self._measure(action)

@@ -11,22 +11,23 @@ from torch import Tensor
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.schema import Config
 from stabletrain.data.dataset import Dataset, find_data, frame_size_of, open_dataset
-from stabletrain.data.importing.videos import read_frames
 from stabletrain.evaluation.measures.aggregate import Ranks, Scoring
 from stabletrain.evaluation.measures.per_loop import Measurer, Trial
-from stabletrain.evaluation.measures.real_motion import RealClips, TypicalMotion
+from stabletrain.evaluation.measures.real_motion import FIRST_PERSON, RealClips, TypicalMotion
 from stabletrain.evaluation.measures.references import reference_rows
 from stabletrain.evaluation.paired import differ, thumbnail
 from stabletrain.evaluation.protocols.actions import Route
 from stabletrain.evaluation.result import Result
-from stabletrain.evaluation.sources.video_files import common_shape, origin_of, read_video
+from stabletrain.evaluation.sources.video_files import origin_of
+from stabletrain.evaluation.sources.video_layout import Videos
 from stabletrain.geometry.overlay import MOST_FRAMES, find_overlay, overlay_of
+from stabletrain.geometry.stillness import on_one_background
 from stabletrain.metrics.distance import Distance
 from stabletrain.metrics.fvd import I3d
 from stabletrain.utils.devices import scoring_device
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
-from stabletrain.utils.pixels import is_enlargement, size_text
+from stabletrain.utils.pixels import is_enlargement, size_text, to_float
 
 
 def _length(route: Route, config: Config, frames: int, example: Path) -> int:
@@ -42,7 +43,7 @@ def _length(route: Route, config: Config, frames: int, example: Path) -> int:
     if (wanted := len(route.loop(length).actions) + 1) != frames:
         raise UserError(
             f"{example} has {frames} frames, but a loop with N = {length} has {wanted}: the real first frame, then one "
-            "for each action. Put the real frame first, or set eval.length or eval.protocol."
+            "for each action. Put the real frame first, or set eval.length, eval.protocol or eval.videos.real_frames."
         )
     return length
 
@@ -61,36 +62,38 @@ def _real_data(config: Config, size: Sequence[int], space: ActionSpace) -> Datas
     return open_dataset(found, config.data, own, space)
 
 
-def score_loops(
-    folder: Path, clips: dict[str, Path], true: dict[str, Path], config: Config, distances: dict[str, Distance]
-) -> Result:
+def score_loops(folder: Path, clips: Videos, true: Videos, config: Config, distances: dict[str, Distance]) -> Result:
     """Each video is a real frame and one loop from it. `true` is empty, or has each loop's true video."""
     settings, space = config.eval, ActionSpace.named(config.data.actions or "csgo")
     i3d = I3d(settings.fvd) if settings.fvd else None
-    route, names, paths = Route(space, settings), list(clips), list(clips.values())
-    frames, *size = common_shape([*paths, *(true[name] for name in names if true)])
-    length = _length(route, config, frames, paths[0])
+    route, names, videos = Route(space, settings), list(clips), list(clips.values())
+    frames, _, *size = videos[0].read().shape
+    length = _length(route, config, frames, videos[0].path)
     loop, dataset = route.loop(length), _real_data(config, size, space)
 
     @lru_cache(64)
     def first_frame(number: int) -> Tensor:
-        return torch.tensor(next(read_frames(paths[number])))
+        return videos[number].first()
 
     def blank(number: int, length: int) -> Trial:
         first = first_frame(number)[None]
-        return Trial(number, first, loop, read_video(true[names[number]]) if true else first)
+        return Trial(number, first, loop, true[names[number]].read() if true else first)
 
     def trials(numbers: Sequence[int], length: int) -> Iterator[list[Trial]]:
-        return ([replace(blank(number, length), video=read_video(paths[number]))] for number in numbers)
+        return ([replace(blank(number, length), video=videos[number].read())] for number in numbers)
 
     for number, name in enumerate(names if true else []):
-        if differ(thumbnail(first_frame(number)), thumbnail(torch.tensor(next(read_frames(true[name]))))):
-            raise UserError(f"{true[name]} begins with another frame than {paths[number]}. Give that loop's truth.")
+        if differ(thumbnail(first_frame(number)), thumbnail(true[name].first())):
+            raise UserError(
+                f"{true[name].path} begins with another frame than {clips[name].path}. Give that loop's truth."
+            )
     firsts = [first_frame(number) for number in range(min(len(names), MOST_FRAMES))]
     overlay = overlay_of(dataset.store, range(len(dataset.store))) if dataset else find_overlay(torch.stack(firsts))
     origins = [origin_of(name, first_frame(number)) for number, name in enumerate(names)]
     typical = TypicalMotion(dataset.store, space, overlay) if dataset else None
-    scoring = Scoring(Measurer(distances, typical, i3d, overlay), origins, [length])
+    # CS:GO's actions are only the default, so the first frames must show unlike views too.
+    first_person = space.name in FIRST_PERSON and not on_one_background(to_float(torch.stack(firsts[:16]))).all()
+    scoring = Scoring(Measurer(distances, typical, i3d, overlay, first_person), origins, [length])
     if dataset and i3d:
         store = dataset.store
         real = RealClips(store, dataset.splits.test, lambda e, t: torch.tensor(store.frames(e)[t]), frames, len(names))

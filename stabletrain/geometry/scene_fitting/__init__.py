@@ -52,7 +52,7 @@ def fit_scene(
     fit_camera(camera, store, chosen, space, use_poses, fov)
     _begin_from(scene, camera, overlay_of(store, chosen))
     recordings = Recordings(scene, store, chosen, space)
-    if fov is None:
+    if fov is None and scene.between_bars == 1:  # between bars, it has fewer pixels than the first fit had
         refine_lens(scene, recordings)
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

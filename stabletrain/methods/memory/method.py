@@ -14,7 +14,7 @@ from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.windows import Lookback
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import fit_camera
+from stabletrain.geometry.fitting import fit_camera, require_centred
 from stabletrain.methods.base import Method, register_method
 from stabletrain.methods.latent_guidance import LatentGuide, Views, fill_gaps
 from stabletrain.methods.memory.augmentation import roughen
@@ -27,6 +27,7 @@ from stabletrain.models.capabilities import Guided
 from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.extension import Follower, Guidance, Past, Recollection
 from stabletrain.utils.devices import full_precision
+from stabletrain.utils.errors import UserError
 from stabletrain.utils.randomness import Noise
 
 HINTS = 4  # the planes of `Recall.offset`
@@ -80,7 +81,16 @@ class Memory(Method):
     @full_precision()
     def calibrate(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace) -> str:
         use_poses = self.settings.poses == "auto" and gives_poses(store)
-        return fit_camera(self.camera, store, episodes, space, use_poses, self.settings.fov)
+        require_centred(store, episodes)
+        fit = fit_camera(self.camera, store, episodes, space, use_poses, self.settings.fov)
+        if fit.faults:
+            raise UserError(
+                f"methods.memory cannot fit a camera to this data: {'; '.join(fit.faults)}. Check that data.actions "
+                "and data.action_shift fit the frames, and that the data takes the loop's action. Where actions do "
+                "not fix the motion, give data with poses, or track it with methods.memory.scene=true. For a camera "
+                "that never moves, set methods.memory=false."
+            )
+        return fit.text
 
     def lookback(self, store: EpisodeStore, space: ActionSpace, context: int) -> Lookback:
         camera = copy.deepcopy(self.camera).cpu()  # for the loader, wherever the model goes

@@ -15,7 +15,7 @@ from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.windows import Lookback
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import POOR_FIT
+from stabletrain.geometry.fitting import field_of_view, loop_motion, require_centred
 from stabletrain.geometry.scene import Scene
 from stabletrain.methods.base import Method
 from stabletrain.methods.latent_guidance import LatentGuide, Views, fill_gaps
@@ -90,6 +90,7 @@ class SceneMemory(Method):
     def calibrate(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace) -> str:
         scene, earlier = self.scene, self.scene.steps.clone()
         if self.settings.scene.steps:
+            require_centred(store, episodes)
             fill_scene(scene, store, episodes, space, self.settings)
         elif not scene.unrest.any() or not scene.steps.any():
             raise UserError(
@@ -100,17 +101,22 @@ class SceneMemory(Method):
                 "The checkpoint's scene needs poses, and the data has none. Unset methods.memory.scene.steps."
             )
         origin = "the data's" if scene.unit else "tracked"
-        text = f"Memory: the field of view is {self.camera.field_of_view:.1f}°"
-        if space.loop and (yaw := float(space.vector(space.loop) @ scene.steps[:, 3].numpy())):
-            text += f", and {'+'.join(space.loop)} turns {abs(yaw):.2f}° {'left' if yaw > 0 else 'right'}"
+        does = loop_motion(self.camera, space) if space.loop else None
+        if not (does if space.loop else scene.steps.any()):
+            raise UserError(
+                f"methods.memory.scene cannot fit a camera to this data: no motion was found for "
+                f"{'+'.join(space.loop) or 'any action'}. Check that data.actions and data.action_shift fit the "
+                "frames, and that the data takes the loop's action, or give data with poses. For a camera that never "
+                "moves, set methods.memory=false."
+            )
+        text = f"Memory: the field of view is {field_of_view(self.camera, scene.between_bars):.1f}°"
+        text += f", and {does}" if does else ""
         text += (
             f". {scene.momentum[0]:.0%} of a move carries on into the next, and {1 - scene.world_pixels().mean():.0%} "
             f"of the picture is fixed to the screen. Poses are {origin}."
         )
         if earlier.any() and not torch.equal(earlier, scene.steps):
             text += " This fit replaces the checkpoint's own, so step 0 differs from the checkpoint."
-        if not scene.steps[:, 3:].any():
-            text += f" {POOR_FIT}: no action turns the picture as a camera does. Check that the actions fit the frames."
         return text
 
     def lookback(self, store: EpisodeStore, space: ActionSpace, context: int) -> Lookback:

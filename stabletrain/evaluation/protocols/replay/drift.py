@@ -34,7 +34,8 @@ QUARTERS = {f"quarter_{n}": f"in quarter {n} of the long runs" for n in range(1,
 
 def recorded_steps(store: EpisodeStore, episodes: Sequence[int], start: Start, count: int) -> list[tuple[int, int]]:
     """The episode and position of `count` steps from `start` on. Where its episode ends, another one's play follows."""
-    later = itertools.cycle(generator(start.seed, "onwards").permutation(episodes).tolist())
+    shuffled = generator(start.seed, "onwards").permutation(episodes).tolist()
+    later = itertools.cycle(episode for episode in shuffled if store.lengths[episode] > 1)
     own = ((start.episode, t) for t in range(start.position, store.lengths[start.episode] - 1))
     others = ((episode, t) for episode in later for t in range(store.lengths[episode] - 1))
     return list(itertools.islice(itertools.chain(own, others), count))

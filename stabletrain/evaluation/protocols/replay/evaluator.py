@@ -30,7 +30,7 @@ from stabletrain.evaluation.record import Summary
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.sources.rollouts import Model
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import POOR_FIT, fit_camera
+from stabletrain.geometry.fitting import POOR, fit_camera
 from stabletrain.metrics.dino import Dino
 from stabletrain.utils.errors import UserError
 
@@ -51,7 +51,7 @@ class ReplayEvaluator(BaseEvaluator):
         self.replay, self.length, self.notes = settings.replay, settings.length[0], list[str]()
         self.camera = Camera(self.space.size)
         fit = fit_camera(self.camera, store, self.episodes[:CAMERA_EPISODES], self.space, use_poses=False, fov=None)
-        self._is_fit_poor = POOR_FIT in fit
+        self._is_fit_poor = bool(fit.faults) or fit.turn_error > POOR
         self.starts, rule = self._choose_starts()
         self._regions: dict[int, Regions] = {}
         self._surveyed = self._from_simulator("regions", self._survey) if store.is_simulated else None

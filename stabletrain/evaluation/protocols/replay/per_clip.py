@@ -110,7 +110,7 @@ class ReplayMeasurer(Measurer):
         seen, real = self._seen_motion(clip, small), self._truth_motion(clip, video.device)
         frames, truth = to_float(video), to_float(clip.recorded.to(video.device))
         signs = checks.speed_signs(seen, real, parts_of(steps, list(HALVES)))
-        signs["teleport"] = checks.teleports(frames, truth, None)
+        signs["teleport"] = checks.teleports(frames, truth, None, checks.is_fixed(real))
         return signs | checks.look_signs(checks.look(frames[1:]), checks.look(truth[1:]), steps)
 
     def _clip(self, clip: Clip, device: torch.device) -> Measured:
@@ -133,13 +133,14 @@ class ReplayScoring(Scoring):
     unit, prefix, legs = "clips", "replay_", HALVES
 
     def _scores(self, loops: list[Measured], length: int) -> Scores:
+        """A region that has no pixels, as under a fixed camera, has no score."""
         names = [f"replay_{name}" for name in self.measurer.distances]
         names += [f"{kind}_{name}" for name in self.measurer.along for kind in ("seen", "unseen")]
         scores = {name: self._estimate(loops, name) for name in (*names, "psnr", "misalignment")}
         for name, score in scores.items():
             if (kind := name.partition("_")[0]) in ("seen", "unseen"):
                 score["share"] = self._estimate(loops, f"share_{kind}")["mean"]
-        return scores
+        return {name: score for name, score in scores.items() if score.get("share") != 0}
 
     def _estimate(self, loops: list[Measured], name: str) -> Score:
         return estimate([loop.values[name] for loop in loops], self.groups)

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from stabletrain.data.recording.doom import FOCAL, SCREEN_ASPECT
 from stabletrain.data.recording.simulator import Survey
 from stabletrain.evaluation.measures.checks import TRACKED
-from stabletrain.geometry.alignment import WIDTH, align, warp
+from stabletrain.geometry.alignment import WIDTH, align_steps, warp
 from stabletrain.geometry.overlay import resized
 from stabletrain.utils.pixels import shrink, to_float
 
@@ -84,7 +84,7 @@ def by_alignment(frames: Tensor, overlay: Tensor | None, expected: Tensor | None
     """
     width = min(WIDTH, frames.shape[3])
     pixels = to_float(shrink(frames, [max(1, round(frames.shape[2] * width / frames.shape[3])), width]))
-    found = align(pixels[1:], pixels[:-1], overlay=overlay)
+    found = align_steps(pixels[1:], pixels[:-1], overlay=overlay)
     lost = torch.eye(3) if expected is None else expected
     backwards = torch.where((found.match >= TRACKED)[:, None, None], found.homography, lost)
     blurred = F.avg_pool2d(pixels, 3, 1, 1, count_include_pad=False)
