@@ -115,6 +115,11 @@ def test_a_fixed_camera_may_have_grain_and_any_background(tmp_path):
     assert stabletrain.score(saved(tmp_path / "loops", grainy), actions=PONG, distances=["mse"]).flags == []
 
 
+def test_a_dim_world_still_moves(tmp_path, turns):
+    folder = saved(tmp_path / "loops", turns // 6)
+    assert stabletrain.score(folder, truth=folder, distances=["mse"]).flags == []
+
+
 def test_a_fixed_camera_that_ends_on_its_first_frame_teleports(tmp_path):
     true = rallies()
     folders = saved(tmp_path / "loops", true[:, [*range(2 * N), 0]]), saved(tmp_path / "true", true)

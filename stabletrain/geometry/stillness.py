@@ -9,7 +9,7 @@ from stabletrain.geometry.overlay import resized
 WIDEST, CELLS = 112, 14  # pixels and coarse cells across a frame
 VISIBLE = 0.12  # on pixels in [-1, 1]: 15 grey levels
 OUTSTANDING = 4  # times the difference that nine pixels in ten stay under, which noise does not reach
-SPARSE = 0.12  # of a picture
+USUALLY, AT_MOST = 0.08, 0.12  # the share of a picture that small things cover. Lamps in a dark room cover more
 
 
 def _shrunk(frames: Tensor, width: int) -> Tensor:
@@ -52,4 +52,5 @@ def on_one_background(frames: Tensor, overlay: Tensor | None = None) -> Tensor:
     scene = grey.flatten(1) if fixed is None or fixed.all() else grey[:, ~fixed]
     gaps = scene - scene.median(dim=0).values
     gaps = (gaps - gaps.median(dim=1, keepdim=True).values).abs()
-    return gaps.mean(dim=1).square() <= SPARSE * gaps.square().mean(dim=1)
+    covered = gaps.mean(dim=1).square() / gaps.square().mean(dim=1).clamp(min=1e-12)
+    return (covered <= AT_MOST) & (covered.median() <= USUALLY)

@@ -143,9 +143,7 @@ class Measurer:
         }
 
     def _motion(self, frames: Tensor, turn: int) -> np.ndarray:
-        steps = step_motion(frames[:-1], frames[1:], self.overlay)
-        steps[:, 4] *= leaves_first(to_float(frames[: turn + 1]))
-        return steps
+        return step_motion(frames[:-1], frames[1:], self.overlay, leaves_first(to_float(frames[: turn + 1])))
 
     def _truth_motion(self, trial: Trial, device: torch.device) -> np.ndarray:
         if (key := (trial.number, len(trial.truth))) not in self._true_motion:
@@ -173,7 +171,8 @@ class Measurer:
         if np.isnan(back).any():
             back[:] = np.where(np.isnan(back), out[::-1] * [-1, -1, -1, 1, 1], back)
             rough = rough or loop.turn > n or checks.is_unsteady(out)
-        real[:, 4] = np.where(np.isnan(real[:, 4]), np.arange(len(real)) % loop.turn < (n or loop.turn), real[:, 4])
+        acts = np.arange(len(real)) % loop.turn < (n or loop.turn)
+        real[:, 4] = np.where(np.isnan(real[:, 4]), np.maximum(acts, seen[:, 4]), real[:, 4])
         return real, rough
 
     def _signs(self, trial: Trial, video: Tensor, small: Tensor, truth: Tensor) -> checks.Signs:
