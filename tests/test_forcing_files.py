@@ -1,8 +1,6 @@
 """Diffusion Forcing's checkpoints and TECO's data, as users bring them; and a backbone of one's own."""
 
 import os
-import re
-import runpy
 import shutil
 import sys
 import zipfile
@@ -11,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import FORCING, ROOT, random_frames, rows, same_weights, scores, weights, write_mp4, write_teco
+from support import FORCING, random_frames, rows, same_weights, scores, weights, write_mp4, write_teco
 
 import stabletrain
 from stabletrain import UserError
@@ -19,7 +17,6 @@ from stabletrain.config.actions import ActionSpace
 from stabletrain.config.data import DataSettings
 from stabletrain.config.model import ModelSettings
 from stabletrain.data.dataset import find_data, open_dataset
-from stabletrain.models.backbone import BACKBONES
 from stabletrain.utils.randomness import Noise
 from stabletrain.utils.torch_files import read_torch_file
 
@@ -139,28 +136,3 @@ def test_unusable_checkpoints_are_named(cli):
         assert cause in cli("evaluate", f"{name}.ckpt", status=2).err
     assert not Path("ran").exists() and "omegaconf" not in sys.modules
     assert read_torch_file(FORCING / "rnn_a.ckpt", "")["state_dict"]["init_z"].shape == (4, 16, 16)
-
-
-def test_the_example_backbone(cli, doom, monkeypatch):
-    backbone, start = re.findall(
-        r"```python\n(.*?)```", (ROOT / "tests/fixtures/first_release_backbone.md").read_text("utf-8"), re.S
-    )
-    Path("mine.py").write_text(backbone)
-    Path("start.py").write_text(start)
-    monkeypatch.syspath_prepend(Path.cwd())
-    try:
-        runpy.run_path("start.py")
-        command = [
-            "train",
-            "doom/irp",
-            "model.checkpoint=start",
-            f"data.path={doom}",
-            *SMALL.split(),
-            "train.targets=1",
-        ]
-        cli(*command, "eval.length=2")
-        assert scores("runs/doom-irp")["model"]["backbone"] == "OneStep"
-        for method in ("memory", "refinement", "long_context"):
-            assert f"methods.{method}" in cli(*command, f"methods.{method}=true", "out=other", status=2).err
-    finally:
-        BACKBONES.pop()

@@ -134,7 +134,9 @@ def test_a_longer_context_can_be_taken_off_again(small):
 def test_the_vpt_recipe_tells_buttons_as_motion_and_learns_the_rest(cli, small):
     space = ActionSpace.named("vpt")
     actions = np.stack([space.vector(["jump", "-camera_yaw"])] * 11)
-    store_of(Path("data"), [Episode(str(n), random_frames(12, 3, 8, 8), actions, held_out=n > 1) for n in range(4)])
+    store_of(
+        Path("data"), [Episode(str(n), random_frames(12, 3, 8, 8, seed=n), actions, held_out=n > 1) for n in range(4)]
+    )
     cli("train", "nwm/vpt", f"model.checkpoint={small}", "data.path=data", "out=run", *QUICK)
     assert weights("run")["action_embedding"].any(dim=1).tolist() == (actions[0] != 0).tolist()
     pressed = torch.from_numpy(np.stack([space.vector([name]) for name in ("forward", "right", "-camera_yaw")]))

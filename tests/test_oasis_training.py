@@ -10,6 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support import ROOT, random_frames, rows, same_weights, store_of, weights
+from test_backbones import turning_episodes
 from tiny_oasis import tiny
 
 import stabletrain
@@ -77,7 +78,8 @@ def test_the_doom_recipes_follow_each_other_and_keep_to_their_autoencoder(cli):
     assert len(losses[0]) == 2 and losses[0] == pytest.approx(losses[1], rel=1e-4)
     cli("train", "oasis/doom-sharpen", *SMALL, *QUICK)
     cli("train", "oasis/doom-steady", *SMALL, *QUICK)
-    cli("train", "oasis/doom-memory", *SMALL, *QUICK, "methods.memory.fov=90", "out=memory")
+    store_of(Path("turns"), list(turning_episodes(stabletrain.load("runs/oasis-doom-steady"))))
+    cli("train", "oasis/doom-memory", *SMALL, *QUICK, "data.path=turns", "methods.memory.fov=90", "out=memory")
     assert not any("encoder" in name for name in weights("memory"))
 
     score = ["evaluate", "memory", "eval.distances=mse", "eval.episodes=2", "eval.length=2", "eval.action=w"]
@@ -89,13 +91,13 @@ def test_the_doom_recipes_follow_each_other_and_keep_to_their_autoencoder(cli):
 
 
 def test_the_vpt_recipe_tunes_upstreams_files(cli):
-    write_data("vpt", "forward", "camera_yaw")
+    store_of(Path("data"), list(turning_episodes(tiny(Path.cwd()))))
     files = [f"model.{key}={ROOT}/tests/vectors/oasis/{name}.safetensors" for key, name in FILES.items()]
     own = ["model.heads=2", "model.oasis.window=3", "methods.memory.fov=70"]
     cli("train", "oasis/vpt", *files, *own, *SMALL, *QUICK, "train.weight_decay=0", "out=run")
     before = load_file(ROOT / "tests/vectors/oasis/dit.safetensors")["external_cond.weight"]
     moved = (weights("run")["dit.external_cond.weight"] != before).any(dim=0)
-    assert moved.nonzero().flatten().tolist() == [11, 16]
+    assert moved.nonzero().flatten().tolist() == [16]
     assert "has no memory" in cli("export", "run", "--format", "oasis", "--to", "dit.pt", status=2).err
 
 

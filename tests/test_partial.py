@@ -233,9 +233,8 @@ def test_the_bases_other_networks_and_moments_carry_over(cli, recipe):
     agent = stabletrain.load(VECTORS / "atari-run")
     size, count = agent.frame_size, agent.action_space.size
     for number in range(2):
-        write_diamond_episode(
-            Path(f"data/train/000/00/{number}/{number}.pt"), random_frames(9, 3, *size), np.arange(9) % count
-        )
+        frames = random_frames(9, 3, *size, seed=number)
+        write_diamond_episode(Path(f"data/train/000/00/{number}/{number}.pt"), frames, np.arange(9) % count)
     words = [f"model.checkpoint={VECTORS / 'atari-run'}", "data.path=data", "train.continue_moments=true"]
     cli("train", recipe, *SHORT, *words, "train.lora.layers=unet", "train.trainable=conv_out", "out=run")
     assert same_weights(stabletrain.load("run").other_parts, agent.other_parts) and agent.other_parts

@@ -17,9 +17,10 @@ from stabletrain.models.kept import beside_file, has_local_autoencoder, keep_aut
 from stabletrain.models.licences import CARD, LICENCE, NAME, binds, card_beside, licence_of
 from stabletrain.report.model_card import card_text, gather_facts
 from stabletrain.utils.errors import UserError, suggest
-from stabletrain.utils.files import require_free, write_text
+from stabletrain.utils.files import write_text
 from stabletrain.utils.hub import SCHEME
 from stabletrain.utils.hub_upload import Destination
+from stabletrain.utils.outputs import writable
 from stabletrain.utils.terminal import say
 
 DIFFUSERS = "diffusers"
@@ -27,7 +28,7 @@ UPLOADED_CHECKPOINT = "model.ckpt"  # the file's name in a repository, unless th
 
 
 def _local_destination(to: str, format: str, public: bool) -> Path:
-    path = require_free(Path(to).expanduser(), "--to")
+    path = writable(Path(to).expanduser(), "--to")
     if path == Path.cwd():
         raise UserError("--to: name a new file or folder, not the working folder.")
     if public:
@@ -35,7 +36,7 @@ def _local_destination(to: str, format: str, public: bool) -> Path:
     if format != DIFFUSERS:
         if card_beside(path) == path:
             raise UserError(f"--to: {path} is where the model card goes. Name a file such as agent.pt.")
-        require_free(card_beside(path), "--to")
+        writable(card_beside(path), "--to")
     return path
 
 
@@ -78,7 +79,7 @@ def _write(model: WorldModel, format: str, to: Path, card: str, card_file: Path)
         save_model(model, to, {CARD: card})
         return [to]
     assert provides(model, UpstreamFiles)
-    beside = [require_free(beside_file(to), "--to")] if has_local_autoencoder(model) else []
+    beside = [writable(beside_file(to), "--to")] if has_local_autoencoder(model) else []
     written = model.export_upstream(to)
     for folder in beside:
         keep_autoencoder(model, folder)

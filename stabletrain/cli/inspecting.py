@@ -20,11 +20,12 @@ from stabletrain.loading import is_model, read_checkpoint
 from stabletrain.report.pictures import contact_sheet
 from stabletrain.report.text import print_table
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.files import replacing
+from stabletrain.utils.outputs import publishing, writable
 from stabletrain.utils.pixels import UNFITTED, shrink, size_text
 from stabletrain.utils.terminal import say
 
 EPISODES, STEPS, WIDTH = 16, 150, 112  # how much of the data is looked at, and how closely
+SHEET = "contact-sheet.png"
 _WAYS = [("right", "left"), ("down", "up"), ("outwards", "inwards")]
 
 
@@ -147,7 +148,7 @@ def describe_data(settings: DataSettings, sheet: Path) -> None:
     print_table([[f"Action ({space.name})", "Steps", "Inverse", "The picture moves (of its width)"], *rows])
     if unused := space.size - len(rows):
         say(f"{unused} of the {space.size} actions are never taken in these episodes.")
-    with replacing(sheet) as partial:
+    with publishing(sheet) as partial:
         contact_sheet(videos).save(partial, "png")
     notes = import_notes(found) if isinstance(found, EpisodeStore) else []
     for line in [*notes, *_verdict(stretches, shift, space, settings), f"Contact sheet: {sheet}"]:
@@ -158,5 +159,6 @@ def inspect(target: str, config: Config) -> None:
     if is_model(target):
         describe_model(target)
     else:
-        sheet = Path(config.out or f"runs/inspect-{Path(target).resolve().name}").expanduser() / "contact-sheet.png"
-        describe_data(config.data.model_copy(update={"path": target}), sheet)
+        out = config.out or f"runs/inspect-{Path(target).resolve().name}"
+        folder = writable(out, "out", lambda place: (place / SHEET).exists())
+        describe_data(config.data.model_copy(update={"path": target}), folder / SHEET)

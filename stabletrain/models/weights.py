@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from stabletrain.utils.devices import channels_last
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.files import replacing, require_free, write_text
+from stabletrain.utils.files import replacing, write_text
+from stabletrain.utils.outputs import writable
 
 # What torch.compile, DDP, Lightning, FSDP and activation checkpointing put into the names of what they wrap.
 _WRAPPERS = {"_orig_mod", "module", "_forward_module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -75,7 +76,7 @@ def write_upstream_pair(path: Path, content: Any, settings: str) -> list[Path]:
     beside = path.with_suffix(".yaml")
     if beside == path or path.is_dir():
         raise UserError(f"--to: {path} cannot be a checkpoint file. Name a file, such as agent.pt or model.ckpt.")
-    require_free(beside, "--to")
+    writable(beside, "--to")
     with replacing(path) as partial, partial.open("wb") as file:
         torch.save(content, file)
     write_text(beside, settings)

@@ -10,7 +10,8 @@ from torch import Tensor
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.models.weights import write_upstream_pair
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.files import replacing, require_free, write_text
+from stabletrain.utils.files import replacing, write_text
+from stabletrain.utils.outputs import writable
 
 FORMAT = 1  # of the YAML file
 KEPT = ("frame_size", "action_space", "autoencoder", "window", "steps", "camera", "rounding")
@@ -34,7 +35,7 @@ def write_checkpoint(path: Path, config: Mapping[str, Any], state: Mapping[str, 
         return write_upstream_pair(path, tensors | {n: tensors[own] for own in shared for n in shared[own]}, settings)
     # As in the released file, only block 0's names are stored, and the header maps the others to them.
     aliases = {other: names[0] for own, names in shared.items() for other in [own, *names[1:]]}
-    require_free(beside := path.with_suffix(".yaml"), "--to")
+    writable(beside := path.with_suffix(".yaml"), "--to")
     with replacing(path) as partial:
         save_file({aliases.get(name, name): tensor for name, tensor in tensors.items()}, partial, aliases)
     write_text(beside, settings)
