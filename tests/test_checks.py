@@ -36,11 +36,10 @@ def aligned_once():
     """Aligning is most of the cost here, and the fakes share most of their pairs of frames."""
     known = {}
 
-    def remembered(before, after, overlay, things):
-        keys = [hash(x.numpy().tobytes() + y.numpy().tobytes()) + things for x, y in zip(before, after, strict=True)]
+    def remembered(before, after, overlay=None):
+        keys = [hash(x.numpy().tobytes() + y.numpy().tobytes()) for x, y in zip(before, after, strict=True)]
         if new := [row for row, key in enumerate(keys) if key not in known]:
-            steps = step_motion(before[new], after[new], overlay, things)
-            known.update(zip((keys[row] for row in new), steps, strict=True))
+            known.update(zip((keys[row] for row in new), step_motion(before[new], after[new], overlay), strict=True))
         return np.stack([known[key] for key in keys])
 
     with pytest.MonkeyPatch.context() as patch:

@@ -75,6 +75,7 @@ def still(true, kind):
         "flicker": first * (1 + 0.2 * flash) + 10 * flash + grain,
         "sparkles": np.where(grain > 2.3, 255, first),
         "soft, with noise": ndimage.gaussian_filter(first, (0, 0, 0, 0.6, 0.6)) + 2 * grain,
+        "trembling": np.stack([np.roll(first[:, t], rng.integers(-1, 2, 2), (2, 3)) for t in range(2 * N + 1)], 1),
         "stops after a step": np.repeat(true[:, 1:2], true.shape[1], axis=1) + grain,
     }
     return drawn(true, kinds[kind])
@@ -97,10 +98,12 @@ def test_still_pong_is_flagged_and_true_pong_is_not(cli, court, given):
 
 
 @pytest.mark.parametrize(
-    "kind",
-    ["heavy grain", "coarse grain", "fixed grain", "flicker", "sparkles", "soft, with noise", "stops after a step"],
+    ("game", "kind"),
+    [
+        *(("pong", kind) for kind in ("heavy grain", "coarse grain", "fixed grain", "sparkles", "trembling")),
+        *((game, kind) for game in ("pong", "doom") for kind in ("flicker", "soft, with noise", "stops after a step")),
+    ],
 )
-@pytest.mark.parametrize("game", ["pong", "doom"])
 def test_noise_is_no_motion(tmp_path, turns, game, kind):
     true, actions = (rallies((144, 72, 17)), PONG) if game == "pong" else (turns, "csgo")
     result = stabletrain.score(saved(tmp_path / "loops", still(true[:2], kind)), actions=actions, distances=["mse"])

@@ -37,9 +37,12 @@ def differs(one: Tensor, other: Tensor) -> Tensor:
 
 
 def leaves_first(frames: Tensor) -> bool:
-    """Whether most of the later `frames` agree in differing from the first. Noise of any kind and size does not."""
-    small = _shrunk(frames, WIDEST)
-    return bool(differs(small[:1], small[1:].median(dim=0, keepdim=True).values))
+    """Whether most later `frames` agree in differing from the first. Noise and a pixel's trembling do not."""
+    first, steadied = frames[:1, :, 1:-1, 1:-1], []
+    for frame in frames[1:]:
+        shifts = (frame.roll((down, right), (1, 2))[:, 1:-1, 1:-1] for down in (0, -1, 1) for right in (0, -1, 1))
+        steadied.append(_shrunk(min(shifts, key=lambda shifted: float(torch.dist(shifted, first)))[None], WIDEST))
+    return bool(differs(first, torch.stack(steadied).median(dim=0).values))
 
 
 def on_one_background(frames: Tensor, overlay: Tensor | None = None) -> Tensor:

@@ -14,6 +14,7 @@ from stabletrain.geometry.stillness import differs
 from stabletrain.metrics.intervals import Score, estimate
 
 TRACKED = 0.5  # two frames that match less than this, once aligned, do not show one scene
+SURELY_TRACKED = 0.8  # noise on a plain picture does not match so well
 MOVING = 0.01  # frame widths in a step; below it, the direction of motion is noise
 LIMITS: dict[str, float] = {
     "tracked": TRACKED,
@@ -134,6 +135,12 @@ def view_gap(one: Tensor, other: Tensor) -> float:
 def _same_pose(poses: np.ndarray, t: int) -> bool:
     gap = poses[t] - poses[0]
     return bool(np.linalg.norm(gap[:3]) <= SAME_PLACE and np.abs((gap[3:] + 180) % 360 - 180).max() <= SAME_BEARING)
+
+
+def travels(steps: np.ndarray) -> bool:
+    """Whether these steps surely take the camera further than it could tremble."""
+    way = (steps[:, :3] * (steps[:, 3:4] >= SURELY_TRACKED)).cumsum(axis=0)
+    return bool(np.linalg.norm(way, axis=1).max() >= 5 * MOVING)
 
 
 def is_fixed(steps: np.ndarray) -> bool:

@@ -143,7 +143,10 @@ class Measurer:
         }
 
     def _motion(self, frames: Tensor, turn: int) -> np.ndarray:
-        return step_motion(frames[:-1], frames[1:], self.overlay, leaves_first(to_float(frames[: turn + 1])))
+        """No step counts as moving anything if the picture has got nowhere by frame `turn`."""
+        steps = step_motion(frames[:-1], frames[1:], self.overlay)
+        steps[:, 4] *= checks.travels(steps[:turn]) or leaves_first(to_float(frames[: turn + 1]))
+        return steps
 
     def _truth_motion(self, trial: Trial, device: torch.device) -> np.ndarray:
         if (key := (trial.number, len(trial.truth))) not in self._true_motion:

@@ -24,15 +24,14 @@ SEARCHED_EPISODES = 256  # so that a rare action does not make a scoring read al
 FIRST_PERSON = {"csgo", "dmlab", "loopnav", "minecraft", "nwm", "nwm-loopnav", "vpt"}  # their loops move the camera
 
 
-def step_motion(before: Tensor, after: Tensor, overlay: Tensor | None = None, things: bool = True) -> np.ndarray:
+def step_motion(before: Tensor, after: Tensor, overlay: Tensor | None = None) -> np.ndarray:
     """For pairs of frames, (B,5): the motion right, down and outwards, how well they match, and 1 if anything moved.
 
-    A camera has moved, however slowly, if following it removes most of the mismatch. Without `things`, nothing
-    else counts.
+    A camera has moved, however slowly, if following it removes most of the mismatch.
     """
     before, after = to_float(before), to_float(after)
     found = align_steps(before, after, overlay=overlay)
-    moved = (2 * (1 - found.match) < 1 - found.unmoved_match) | (differs(before, after) & things)
+    moved = (2 * (1 - found.match) < 1 - found.unmoved_match) | differs(before, after)
     return torch.cat([motion(found.homography), found.match[:, None], moved[:, None]], dim=1).cpu().numpy()
 
 
