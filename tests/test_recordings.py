@@ -143,8 +143,8 @@ def test_no_training_window_spans_dropped_frames(cli):
 
 
 def test_the_pieces_of_a_recording_are_held_out_together(run):
-    for name in "abc":
-        video([0, 1, 2, 6, 7, 8], path=f"clips/{name}.mp4")
+    for first, name in zip((0, 10, 20), "abc", strict=True):
+        video([first + beat for beat in (0, 1, 2, 6, 7, 8)], path=f"clips/{name}.mp4")
         log(name, go=[0] * 9, turn=range(9))
     assert run()[1]["turn"] == [[0, 1], [6, 7]] * 3
     store, space = EpisodeStore(Path("store")), ActionSpace.named("mine.yaml")

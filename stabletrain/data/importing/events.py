@@ -11,7 +11,8 @@ from stabletrain.data.importing.timestamps import time_column
 from stabletrain.utils.errors import UserError
 
 NAMES = ("key", "button", "action", "key_name", "keyname", "name", "input", "code", "keys")
-FLAGS = ("pressed", "is_pressed", "down", "is_down", "state", "value", "event")
+FLAGS = ("pressed", "is_pressed", "is_down")
+VAGUE_FLAGS = ("down", "state", "value", "event")
 _WHOSE = r"(?:on|key|mouse|button|mouse_?button)?[ _.-]?"
 _PRESS = re.compile(_WHOSE + "(press(ed)?|down|repeat|hold|held)|on|start|true|1")
 _RELEASE = re.compile(_WHOSE + "(released?|up)|off|stop|false|0")
@@ -21,33 +22,45 @@ def _text(cell: Any) -> str:
     return "" if cell is None else re.sub(r"\.0$", "", key(cell))
 
 
-def _state_column(table: Table, actions: Collection[str]) -> str | None:
-    """The one that tells a press from a release, by words or by a flag."""
-    for column in table.columns():
-        words = {_text(cells.get(column)) for _, cells in table.rows} - {""} if column not in actions else set()
-        if column in FLAGS and words and words <= {"0", "1", "true", "false"}:
-            return column
-        words = {word for word in words if word not in actions and word not in ("0", "1", "true", "false")}
-        if any(map(_RELEASE.fullmatch, words)) and any(map(_PRESS.fullmatch, words)):
-            return column
-    return None
+def _name(cells: dict[str, Any], columns: Collection[str]) -> str:
+    return next(filter(None, (_text(cells.get(column)) for column in columns)), "")
+
+
+def _tells_states(table: Table, column: str, names: list[str], actions: Collection[str]) -> bool:
+    """Whether it tells presses from releases. Words like `up` or `0` may mean anything, unless they take turns."""
+    words = [_text(cells.get(column)) for _, cells in table.rows]
+    kinds = {*words} - {""}
+    if column not in (*FLAGS, *VAGUE_FLAGS):
+        kinds -= {"0", "1", "true", "false"}
+    released = [word for word in kinds if _RELEASE.fullmatch(word) and (word not in actions or column not in NAMES)]
+    if not released or column in FLAGS or any(re.search("release|key|mouse|button", word) for word in released):
+        return bool(released)
+    last: dict[str, str] = {}
+    for word, (_, cells) in zip(words, table.rows, strict=True):
+        name = _name(cells, names)
+        if name and word in released and last.get(name) == word:
+            return False
+        last[name] = word
+    return any(map(_PRESS.fullmatch, kinds))
 
 
 def held_states(table: Table, actions: Collection[str], axes: Collection[str]) -> Table:
     """For a log of events, one whose `keys` list what is held after each, and before the first. Any other stays."""
-    names = [name for name in NAMES if name in table.columns() and name not in actions]
-    state = _state_column(table, actions) if names else None
-    names = [name for name in names if name != state]
-    if state is None or not names:
+    columns = [column for column in table.columns() if column not in actions]
+    others = {column: [name for name in NAMES if name in columns and name != column] for column in columns}
+    state = next((c for c in columns if others[c] and _tells_states(table, c, others[c], actions)), None)
+    if state is None:
         return table
+    names = others[state]
     events: list[tuple[str, bool]] = []
     for line, cells in table.rows:
-        name, word = next(filter(None, (_text(cells.get(name)) for name in names)), ""), _text(cells.get(state))
+        name, word = _name(cells, names), _text(cells.get(state))
         if name and not (_PRESS.fullmatch(word) or _RELEASE.fullmatch(word)):
-            if _text(cells.get(state)) and any(_text(cells.get(axis)) for axis in axes):
-                name = ""  # a movement
-            else:
+            if not any(_text(cells.get(axis)) for axis in axes):
                 raise table.fault(line, f"{state} is {word[:40]!r}, which is no press and no release. Correct it.")
+            name = ""  # a movement
+        elif not name and _PRESS.fullmatch(word):
+            raise table.fault(line, f"{names[0]} does not say what is pressed. Fill it in.")
         events.append((name, bool(_PRESS.fullmatch(word))))
     if (column := time_column(table, actions)) is None:
         raise UserError(

@@ -83,23 +83,22 @@ def _require_named_poses(recordings: list[Recording], pattern: str) -> None:
 
 
 def _unclaimed(
-    folder: Path, files: list[Path], recordings: list[Recording], reader: ActionReader, command: ImportCommand
+    files: list[Path], recordings: list[Recording], reader: ActionReader, command: ImportCommand
 ) -> dict[Path, str]:
     """The tables of actions or of poses that no clip claims, each with its problem."""
     claimed = {path for recording in recordings for path in (*recording.clips, *recording.actions, *recording.poses)}
+    left = [path for path in files if path not in claimed]
+    unknown = {path.with_suffix(""): path.name for path in left if path.suffix.lower() not in SUFFIXES}
     problems = {}
-    for path in files:
-        if path in claimed:
-            continue
-        leave_out = f'leave it out with "ignore=[{path.name}]"'
-        if path.suffix.lower() in SUFFIXES and path.suffix.lower() != ".npy" and reader.names_actions(path):
-            alike = [other.name for other in path.parent.iterdir() if other.stem == path.stem and other != path]
-            unread = f", and {alike[0]} is none that can be read" if alike else ""
+    for path in left:
+        leave_out, alike = f'leave it out with "ignore=[{path.name}]"', unknown.get(path.with_suffix(""))
+        if path.suffix.lower() in SUFFIXES and (alike if path.suffix.lower() == ".npy" else reader.names_actions(path)):
+            unread = f", and {alike} is none that can be read" if alike else ""
             problems[path] = (
                 f"{path} holds actions, but no clip has its name{unread}. Put a video beside it, or a folder that "
                 f"holds only one series of pictures; or {leave_out}."
             )
-        elif command.poses != "none" and holds_poses(path, path.relative_to(folder).as_posix()):
+        elif command.poses != "none" and holds_poses(path):
             stems = [stem for r in recordings if (stem := _stem(r.clips[0])) in path.name]
             place = "" if any(r.clips[0].is_relative_to(path.parent) for r in recordings) else f"{path.parent.name}/"
             pattern = place + (path.name.replace(max(stems, key=len), "*", 1) if stems else path.name)
@@ -160,7 +159,7 @@ def _source(folder: Path, out: Path, command: ImportCommand) -> Source:
     _keep_earlier(out, [recording.name for recording in recordings])
     if command.poses and command.poses != "none":
         _require_named_poses(recordings, command.poses)
-    unclaimed = _unclaimed(folder, files, recordings, reader, command)
+    unclaimed = _unclaimed(files, recordings, reader, command)
     if unclaimed and not command.skip_bad:
         more = f"{len(unclaimed) - 5} more are left over. " * (len(unclaimed) > 5)
         raise UserError(*list(unclaimed.values())[:5], f"{more}skip_bad=true leaves out all that no clip claims.")

@@ -20,10 +20,11 @@ from stabletrain.utils.pixels import shrink, to_float
 ANGLES = ("yaw", "pitch", "roll")
 # Each camera's own axes that point right, down and ahead.
 CAMERAS = {"opencv": "x y z", "opengl": "x -y -z", "ros": "-y -z x", "unity": "x -y z", "unreal": "y -z x"}
-PAIRS, SPANS, WIDTH = 36, (1, 2, 4), 112  # how many pairs of frames are looked at, how far apart, and how closely
+_ENGINES = (("unity", "y"), ("unreal", "z"))  # with their up; a camera that never tilts hides their mirrored worlds
+PAIRS, SPANS, WIDTH = 64, (1, 2, 4), 112  # how many pairs of frames are looked at, how far apart, and how closely
 TRACKED = 0.6  # the match of two frames that show one scene
 VISIBLE = 0.01  # motion, in half widths of the picture
-FEWEST = 4  # pairs that make a case
+FEWEST, MANY = 5, 20  # pairs that make a case
 EXPLAINED = 0.3  # the share of the picture's motion that poses must account for
 _FOCALS = np.geomspace(0.3, 6, 32)  # in half widths: fields of view from 147° to 19°
 _FLAT_WORLDS = ["x y z", "x -z y", "x z -y", "x -y -z", "y z x", "y -z -x"]
@@ -111,9 +112,9 @@ def _conventions(raw: np.ndarray, given: PoseConvention) -> list[PoseConvention]
 
 
 def _stands_upright(matrices: np.ndarray) -> bool:
-    """Whether the camera is no mirror image, and mostly neither lies on its side nor looks straight up or down."""
+    """Whether the camera mostly neither lies on its side nor looks straight up or down."""
     pitch, roll = full_poses(torch.from_numpy(matrices))[:, 4:].abs().median(dim=0).values.tolist()
-    return bool(np.linalg.det(matrices[0]) > 0 and pitch < 70 and roll < 35)
+    return bool(pitch < 70 and roll < 35)
 
 
 def _pairs(raw: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -160,9 +161,44 @@ def _expected_motion(matrices: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 def _beats(one: np.ndarray, other: np.ndarray, seen: np.ndarray) -> bool:
     """Whether in some kind of motion, where the two visibly differ, `one` is nearly always and by far the nearer."""
-    differ, errors = np.abs(one - other) > VISIBLE, np.abs(np.stack([one, other]) - seen)
-    count, wins, sums = differ.sum(1), (differ & (errors[0] < errors[1])).sum(1), (errors * differ).sum(2)
-    return bool(((wins >= FEWEST) & (wins >= 0.8 * count) & (sums[0] < 0.55 * sums[1])).any())
+    errors = np.abs(np.stack([one, other]) - seen)
+    wins, losses = errors[1] - errors[0] > VISIBLE, errors[0] - errors[1] > VISIBLE
+    sums = (errors * (wins | losses)).sum(axis=2)
+    return bool(((wins.sum(axis=1) >= np.maximum(FEWEST, 6 * losses.sum(axis=1))) & (sums[0] < 0.7 * sums[1])).any())
+
+
+def _climbs(cameras: np.ndarray) -> bool:
+    """Whether these (2,P,4,4) move far more up and down than along one of the ground's axes."""
+    *level, up = np.abs(cameras[1] - cameras[0])[:, :3, 3].sum(axis=0)
+    return bool(up > 3 * min(level))
+
+
+def _borne_out(cameras: dict[int, np.ndarray], seen: np.ndarray) -> list[int]:
+    """Those under which the poses explain the motion, and no other does so clearly better. The likeliest is first."""
+    expected = {n: _expected_motion(each, seen) for n, each in cameras.items()}
+    errors = {n: np.abs(motion - seen).sum() for n, motion in expected.items()}
+    best = min(errors, key=errors.__getitem__)
+    if errors[best] > (1 - EXPLAINED) * np.abs(seen).sum():
+        return []
+
+    def is_beaten(n: int) -> bool:
+        """Over many pairs the whole error tells too. Far less of it is needed against a walk through the air."""
+        margin = 0.97 if _climbs(cameras[n]) and not _climbs(cameras[best]) else 0.68 * (seen.shape[1] >= MANY)
+        return errors[best] < margin * errors[n] or _beats(expected[best], expected[n], seen)
+
+    left = [n for n in cameras if not is_beaten(n)]
+    return sorted(left, key=lambda n: n > 0 and errors[n] > 1.08 * errors[best])
+
+
+def _turns_slowly(cameras: np.ndarray) -> bool:
+    """Frames that are turned far from each other may match by chance."""
+    return bool(np.median((cameras[0, :, :3, 2] * cameras[1, :, :3, 2]).sum(axis=1)) > np.cos(np.radians(20)))
+
+
+def _looks_like_radians(raw: np.ndarray) -> bool:
+    return _has_angles(raw) and bool(
+        np.abs(raw[:, 3:]).max() < 6.3 and np.ptp(raw[:, 3]) > 1 and (raw[:, 3] % 0.5).any()
+    )
 
 
 def _meaning(convention: PoseConvention, given: PoseConvention) -> str:
@@ -182,35 +218,34 @@ def check_convention(
     where: object, raw: np.ndarray, places: np.ndarray, frames: np.ndarray, given: PoseConvention
 ) -> list[str]:
     """Gives notes. `places` are each frame's position among the `raw` poses, or NaN."""
-    escape = "poses=none leaves the poses out, and check_poses=false takes them as they are."
+    escape = "poses=none leaves all poses out, and check_poses=false takes them as they are."
     pairs = _pairs(raw, places)
     rows, conventions = raw[places[pairs].round().astype(int).flatten()], _conventions(raw, given)
-    cameras = [_matrices(rows, convention) for convention in conventions]
-    fitting = [n for n, each in enumerate(cameras) if _has_angles(raw) or _stands_upright(each)]
-    fitting = fitting or [n for n, each in enumerate(cameras) if np.linalg.det(each[0]) > 0]
-    notes, cause = [_UNCHECKED], "put the camera on its side or head, or mirror it"
+    cameras = [_matrices(rows, convention).reshape(2, -1, 4, 4) for convention in conventions]
+    proper = [n for n, each in enumerate(cameras) if np.linalg.det(each[0, 0]) > 0]
+    fitting = [n for n in proper if _has_angles(raw) or _stands_upright(cameras[n][0])] or proper
+    notes, cause = [_UNCHECKED], "put the camera on its side or its head, or mirror it"
     if pairs.shape[1] >= FEWEST and min(frames.shape[2:]) >= 8:
         seen, tracked = _picture_motion(frames, pairs)
-        seen = seen[:, tracked]
-        if (moving := (np.abs(seen).max(axis=0) > 2 * VISIBLE).sum()) >= FEWEST:
-            expected = {n: _expected_motion(cameras[n].reshape(2, -1, 4, 4)[:, tracked], seen) for n in fitting}
-            best = min(expected.values(), key=lambda motion: np.abs(motion - seen).sum())
-            if np.abs(best - seen).sum() <= (1 - EXPLAINED) * np.abs(seen).sum():
-                fitting = [n for n in fitting if not _beats(best, expected[n], seen)]
-                notes, cause = [], "do not fit how the picture moves"
-            elif moving >= max(3 * FEWEST, pairs.shape[1] / 2):
+        moving = (tracked & (np.abs(seen).max(axis=0) > 2 * VISIBLE)).sum()
+        if tracked.sum() < min(MANY, len(tracked) / 3):
+            if given.pose_angles == "degrees" and _looks_like_radians(raw):
+                conventions, fitting = [given, given.model_copy(update={"pose_angles": "radians"})], [1]
+                cause = "turn by a few degrees at most, while the picture changes altogether"
+        elif moving >= FEWEST:
+            if borne_out := _borne_out({n: cameras[n][:, tracked] for n in fitting}, seen[:, tracked]):
+                fitting, notes, cause = borne_out, [], "do not fit how the picture moves"
+            elif moving >= max(2 * FEWEST, len(tracked) / 2) and _turns_slowly(cameras[0]):
                 raise WrongConventionError(
                     f"{where}: the poses do not fit how the picture moves, in any usual convention. They may belong "
-                    f"to other frames, or to something that is not the camera. {escape}"
+                    f"to other frames, or not to the camera. Mend them, or move the clip away. {escape}"
                 )
     if fitting[0]:
         found = conventions[fitting[0]]
-        rivals = {conventions[n].pose_camera: conventions[n] for n in reversed(fitting)}
-        others = [" ".join(_changes(c, given)) for name, c in reversed(rivals.items()) if name != found.pose_camera]
+        engines = [c for n in fitting if ((c := conventions[n]).pose_camera, c.pose_world[2]) in _ENGINES]
+        rival = [f" (from {c.pose_camera.title()}, {' '.join(_changes(c, given))})" for c in engines[:1] if c != found]
         raise WrongConventionError(
-            f"{where}: the poses {cause}. It seems that {_meaning(found, given)}. "
-            f"Set {' '.join(_changes(found, given))}"
-            + f" (as far as the pictures tell, it may also be: {'; '.join(others)})" * bool(others)
-            + f". Otherwise {escape}"
+            f"{where}: the poses {cause}. It seems that {_meaning(found, given)}. Set "
+            f"{' '.join(_changes(found, given))}{''.join(rival)}, or else move the clip away. {escape}"
         )
     return notes

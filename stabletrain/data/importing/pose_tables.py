@@ -23,9 +23,8 @@ _QUATERNION = ("qx", "qy", "qz", "qw")
 _PLACES = [[form.format(axis) for axis in "xyz"] for form in ("{}", "t{}", "p{}", "pos_{}", "position.{}")]
 _COLUMNS = (*POSE, "roll", "pose", *_QUATERNION, *(name for names in _PLACES for name in names), *TIMES, *COUNTERS)
 _LISTED = (5, 6, 7, 12, 16)  # how many numbers a pose may have
-_NAMED_FOR_POSES = re.compile(
-    r"(?<![a-z])(poses?|traj|trajector(y|ies)|ground_?truth|odom(etry)?|extrinsics?|transforms)(?![a-z])"
-)
+_WORDS = "poses?|traj|trajectory|trajectories|ground_?truth|odom|odometry|extrinsics?|transforms|cameras|c2w|w2c"
+_SNIFFED = 8 << 20  # bytes; a larger file is judged by its name alone
 _OTHER_TABLES = (".json", ".npz", ".pkl", ".pt", ".parquet", ".h5", ".hdf5", ".mat", ".xlsx", ".log", ".dat", ".bin")
 
 
@@ -68,15 +67,19 @@ def read_poses(path: Path, frames: int | None = None) -> Table:
     return table
 
 
-def holds_poses(path: Path, name: str) -> bool:
-    """By its `name` within the folder of clips, or else by its content."""
+def holds_poses(path: Path) -> bool:
+    """By its name, its folder's name or its content."""
     suffix = path.suffix.lower()
-    if suffix in (".tum", ".kitti") or (
-        suffix in (*SUFFIXES, *_OTHER_TABLES) and _NAMED_FOR_POSES.search(name.lower())
-    ):
+    if suffix not in (*SUFFIXES, *_OTHER_TABLES):
+        return suffix in (".tum", ".kitti")
+    if re.search(f"(?<![a-z])({_WORDS})(?![a-z])", path.stem.lower()) or path.parent.name.lower() in ("pose", "poses"):
         return True
+    if path.stat().st_size > _SNIFFED:
+        return False
+    if suffix == ".json":
+        return bool(re.search(rb'"(yaw|qw|poses?|transform_matrix)"', path.read_bytes()))
     with suppress(UserError):
-        return suffix in SUFFIXES and poses_in(read_poses(path)).size > 0
+        return poses_in(read_poses(path)).size > 0
     return False
 
 

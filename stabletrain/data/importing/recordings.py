@@ -168,7 +168,7 @@ def read_recording(
         episode = Episode(name, _gathered(frames, chosen), actions, held_out=recording.held_out)
         if poses:
             episode.poses = poses_at(poses[1][chosen], poses[0])
-            episode.actions = actions if recording.actions else motion_actions(episode.poses, reader.space)
+            episode.actions = actions if recording.actions else motion_actions(episode.poses, reader.space).round(5)
         if len(timeline.pieces) > 1:
             episode.name, episode.recording = f"{name}#{number}", name
         episodes.append(episode)

@@ -100,7 +100,9 @@ def _bare_numbers(path: Path, text: str, lone: str) -> Table | None:
 
 def _csv(path: Path, text: str, columns: Collection[str], lone: str, bare: bool) -> Table:
     """The header is the early row that names most of `columns`, under whichever separator does so."""
-    named = re.sub(r"(?m)^#[ \t]*", "", text) if bare else text  # as in NumPy's and TUM's headers
+    named = (
+        re.sub(r"(?m)^#[ \t]*", "", unicodedata.normalize("NFKC", text)) if bare else text
+    )  # as in NumPy's and TUM's headers
     top = "\n".join(named.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
     tried = [(line, row, mark) for mark in ",;\t|" + " " * bare for line, row in _cells(path, top, mark)]
     columns = dict.fromkeys(columns)

@@ -89,9 +89,7 @@ def _due(clip: Path, shown: np.ndarray) -> np.ndarray:
     waits, usual = np.diff(shown), _period(shown)
     period = waits[np.abs(waits - usual) <= 0.07 * usual].mean() if usual in waits else usual  # times are rounded
     if shown[-1] > MAX_ROWS * period:
-        raise UserError(
-            f"{clip} has a gap of {waits.max() / period:.0f} frames after frame {waits.argmax()}. Cut it up."
-        )
+        raise UserError(f"{clip} has a gap of {waits.max() / period:.0f} frames. Cut it up there, or set align=rows.")
     beats = np.append(0, np.where(waits > FRAME_GAP * period, (waits / period).round(), 1).cumsum())
     if np.abs(beats - shown / period).max() <= 0.5:  # whole frames were dropped, if any
         return np.interp(np.arange(beats[-1] + 1), beats, shown)
