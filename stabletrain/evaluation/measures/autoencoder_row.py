@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from stabletrain.evaluation.measures.aggregate import Ranks, Scoring
+from stabletrain.evaluation.measures.aggregate import Scoring
 from stabletrain.evaluation.measures.per_loop import Trial
 from stabletrain.evaluation.measures.references import scored_rows
 from stabletrain.evaluation.record import Summary
@@ -14,6 +14,7 @@ from stabletrain.evaluation.sources.rollouts import Model
 from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.utils.files import digest
 from stabletrain.utils.pixels import to_float
+from stabletrain.utils.ranks import Ranks
 
 
 @dataclass

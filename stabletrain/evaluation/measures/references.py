@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stabletrain.evaluation.measures.aggregate import Ranks, Scoring
+from stabletrain.evaluation.measures.aggregate import Scoring
 from stabletrain.evaluation.measures.per_loop import Trial
 from stabletrain.evaluation.record import Summary
 from stabletrain.utils.randomness import generator
+from stabletrain.utils.ranks import Ranks
 
 SIMULATOR, UNRELATED, PASTED = "Simulator", "Unrelated frames", "First frame pasted"
 BATCH = 16

@@ -3,49 +3,25 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, repeat
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageSequence
 from torch import Tensor
 
 from stabletrain.config.evaluation import MAX_STEPS
-from stabletrain.data.formats.file_lists import natural, visible_files
-from stabletrain.data.importing.videos import MAX_SIDE, PICTURES, VIDEOS, read_frames
+from stabletrain.data.formats.file_lists import visible_files
+from stabletrain.data.importing.videos import PICTURES, find_clips, read_frames
 from stabletrain.evaluation.paired import thumbnail
 from stabletrain.evaluation.record import Origin
 from stabletrain.geometry.overlay import Box
-from stabletrain.utils.errors import Problems, UserError, summary
+from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.pixels import size_text
 
 NAMED_AT_MOST = 20
-ANIMATIONS = {".gif", ".webp", ".png", ".apng"}
 NOTES = {".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".yaml", ".yml", ".toml", ".log", ".html", ".db", ".ini"}
 WHOLE: Box = (slice(None), slice(None))
-
-
-def _pictures_in(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            if max(image.size) > MAX_SIDE:
-                raise UserError(f"{path} is over the limit of {MAX_SIDE} pixels a side. Shrink it.")
-            yield from ImageSequence.Iterator(image)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise UserError(f"{path} cannot be read: {summary(error)}. Write it again, or move it away.") from error
-
-
-def _is_animated(path: Path) -> bool:
-    return path.suffix.lower() in ANIMATIONS and len(list(islice(_pictures_in(path), 2))) > 1
-
-
-def _animation(path: Path) -> Iterator[np.ndarray]:
-    """Writers merge equal frames into one that lasts longer, so that is repeated. Times are rounded, by up to half."""
-    times = np.array([picture.copy().info.get("duration") or 0 for picture in _pictures_in(path)])
-    step = times[times <= 1.5 * times.min()].mean()
-    for picture, time in zip(_pictures_in(path), times, strict=True):
-        yield from repeat(np.asarray(picture.convert("RGB")).transpose(2, 0, 1), round(time / step) if step else 1)
 
 
 @dataclass(frozen=True)
@@ -57,9 +33,7 @@ class Video:
     skipped: int = 0
 
     def frames(self) -> Iterator[np.ndarray]:
-        is_animation = self.path.suffix.lower() in ANIMATIONS and self.path.is_file()
-        every = (_animation if is_animation else read_frames)(self.path)
-        return (frame[:, *self.box] for frame in islice(every, self.skipped, None))
+        return (frame[:, *self.box] for frame in islice(read_frames(self.path), self.skipped, None))
 
     def first(self) -> Tensor:
         return torch.tensor(next(self.frames()))
@@ -78,25 +52,21 @@ def videos_in(folder: Path) -> dict[str, Video]:
     """By name. Only notes, and pictures that bear a video's name, are passed over."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give one that holds a video, or a folder of frames, for each loop.")
-    files = [path for path in visible_files(folder) if path.suffix.lower() not in NOTES]
-    videos = {path for path in files if path.suffix.lower() in VIDEOS or _is_animated(path)}
-    pictures = {path for path in files if path.suffix.lower() in PICTURES} - videos
-    albums = {path.parent for path in pictures}
-    albums -= {parent for path in videos | albums for parent in path.parents}
-    named = {path.with_suffix("") for path in videos} | albums
-    read = videos | {path for path in pictures if path.parent in albums or path.with_suffix("") in named}
+    found = find_clips(folder)
+    read, named = set(found), {path.with_suffix("") for path in found}
     _refuse(
         [
             f"{path} is a single picture among videos. Give each loop's frames a folder of their own, or move it away."
-            if path in pictures
+            if path.suffix.lower() in PICTURES
             else f"{path} is of no kind that can be scored. Save it as an MP4 or a .npy file, or move it away."
-            for path in files
-            if path not in read
+            for path in visible_files(folder)
+            if path not in read and path.suffix.lower() not in NOTES
+            if not (path.suffix.lower() in PICTURES and (path.parent in read or path.with_suffix("") in named))
         ]
     )
     clips: dict[str, Video] = {}
-    for path in sorted(videos | albums, key=natural):
-        name = (path if path in albums else path.with_suffix("")).relative_to(folder).as_posix()
+    for path in found:
+        name = (path if path.is_dir() else path.with_suffix("")).relative_to(folder).as_posix()
         if (other := clips.setdefault(name, Video(path)).path) != path:
             raise UserError(f"{other} and {path} are one loop twice. Move one of them away.")
     if not clips:

@@ -11,7 +11,7 @@ from torch import Tensor
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.schema import Config
 from stabletrain.data.dataset import Dataset, find_data, frame_size_of, open_dataset
-from stabletrain.evaluation.measures.aggregate import Ranks, Scoring
+from stabletrain.evaluation.measures.aggregate import Scoring
 from stabletrain.evaluation.measures.per_loop import Measurer, Trial
 from stabletrain.evaluation.measures.real_motion import FIRST_PERSON, RealClips, TypicalMotion
 from stabletrain.evaluation.measures.references import reference_rows
@@ -28,6 +28,7 @@ from stabletrain.utils.devices import scoring_device
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.pixels import is_enlargement, size_text, to_float
+from stabletrain.utils.ranks import Ranks
 
 
 def _length(route: Route, config: Config, frames: int, example: Path) -> int:

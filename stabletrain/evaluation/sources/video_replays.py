@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from stabletrain.config.schema import Config
-from stabletrain.evaluation.measures.aggregate import Ranks
 from stabletrain.evaluation.measures.per_loop import Trial
 from stabletrain.evaluation.measures.references import scored_rows
 from stabletrain.evaluation.paired import differ, thumbnail
@@ -25,6 +24,7 @@ from stabletrain.metrics.distance import Distance
 from stabletrain.utils.devices import scoring_device
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
+from stabletrain.utils.ranks import Ranks
 
 
 def score_replays(folder: Path, clips: Videos, true: Videos, config: Config, distances: dict[str, Distance]) -> Result:

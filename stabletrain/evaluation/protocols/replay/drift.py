@@ -11,7 +11,6 @@ from torch import Tensor
 
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.measures import checks
-from stabletrain.evaluation.measures.aggregate import Ranks
 from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.evaluation.protocols.replay.per_clip import parts_of
 from stabletrain.evaluation.protocols.starts import Start
@@ -25,6 +24,7 @@ from stabletrain.utils.devices import full_precision
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import shrink, to_float
 from stabletrain.utils.randomness import generator
+from stabletrain.utils.ranks import Ranks
 from stabletrain.utils.terminal import progress_bar
 
 POINTS = 16  # steps at which features are taken

@@ -12,7 +12,6 @@ from stabletrain.data.recording.simulator import Simulator, Unrepeatable
 from stabletrain.data.store import Episode, EpisodeStore, Source, cached_store
 from stabletrain.evaluation.evaluator import BaseEvaluator, Stop
 from stabletrain.evaluation.measures import checks
-from stabletrain.evaluation.measures.aggregate import Ranks
 from stabletrain.evaluation.measures.references import scored_rows
 from stabletrain.evaluation.protocols.actions import Loop
 from stabletrain.evaluation.protocols.replay import turning
@@ -33,6 +32,7 @@ from stabletrain.geometry.camera import Camera
 from stabletrain.geometry.fitting import POOR, fit_camera
 from stabletrain.metrics.dino import Dino
 from stabletrain.utils.errors import UserError
+from stabletrain.utils.ranks import Ranks
 
 REPEATED, TURNED, EXACT = "Last frame repeated", "Real frames turned", "Simulator, exact bins"
 LOOKS_BACK = 0.2  # of a view, on average over a clip

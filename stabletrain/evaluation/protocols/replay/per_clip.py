@@ -18,7 +18,6 @@ from stabletrain.evaluation.protocols.replay.regions import Regions
 from stabletrain.evaluation.record import Scores
 from stabletrain.geometry.overlay import resized
 from stabletrain.metrics.distance import Distance
-from stabletrain.metrics.intervals import Score, estimate
 from stabletrain.metrics.pixel import mse, psnr
 from stabletrain.utils.pixels import shrink, to_float
 
@@ -141,9 +140,6 @@ class ReplayScoring(Scoring):
             if (kind := name.partition("_")[0]) in ("seen", "unseen"):
                 score["share"] = self._estimate(loops, f"share_{kind}")["mean"]
         return {name: score for name, score in scores.items() if score.get("share") != 0}
-
-    def _estimate(self, loops: list[Measured], name: str) -> Score:
-        return estimate([loop.values[name] for loop in loops], self.groups)
 
     def _paths(self, loops: list[Measured]) -> Scores:
         """Each score against the horizon."""
