@@ -126,7 +126,7 @@ def test_poses_of_other_frames_are_refused(run, poses):
 @pytest.mark.parametrize(
     ("name", "header", "mark", "numbers"),
     [
-        ("gt.txt", "", " ", lambda p: np.c_[np.arange(len(p)) / 20, quaternions(matrices(p))]),
+        ("walk.txt", "", " ", lambda p: np.c_[np.arange(len(p)) / 20, quaternions(matrices(p))]),
         ("walk_camera.txt", "", " ", lambda p: matrices(p)[:, :3].reshape(-1, 12)),
         (
             "walk/odometry.csv",

@@ -103,6 +103,7 @@ NAMES = {
     "with a unit": lambda beat: f"cam0_t{0.8 + beat / 20:g}s",
     "milliseconds": lambda beat: 950 + round(beat * 1000 / 30),
     "nanoseconds": lambda beat: 1_403_636_579_763_555_584 + beat * 50_000_000,
+    "with labels": lambda beat: f"{beat}_{['go', 'stop'][beat % 2]}",
     "after a dot": lambda beat: f"take1.{beat + 1}",
     "time of day": lambda beat: f"2024-05-01_12-{(1195 + beat) // 1200:02}-{(59.75 + beat / 20) % 60:06.3f}",
 }
@@ -115,6 +116,21 @@ def test_missing_pictures_shift_no_action(run, name, rows):
     turns = range(12) if rows == "due" else left
     log(go=[0] * len(turns), turn=turns)
     assert run()[:2] == ([left[:4], left[4:]], {"go": [[0] * 3, [0] * 5], "turn": [left[:3], left[4:-1]]})
+
+
+@pytest.mark.parametrize("other", ["cover", "1_depth"])
+def test_a_picture_that_is_no_frame_is_refused(run, other):
+    album(range(3), str)
+    picture(9).save(f"clips/walk/{other}.png")
+    log(go=[0] * 3, turn=range(3))
+    assert f"{other}.png" in run(status=2)
+
+
+@pytest.mark.parametrize("beats", [[0, 1, 2, 3, 4, 5], [0, 1, 2, 4, 5, 6]])
+def test_timestamps_tell_whether_a_missing_picture_has_a_row(run, beats):
+    album([0, 1, 2, 4, 5, 6], str)
+    log(time=np.array(beats) / 20, go=[0] * 6, turn=beats)
+    assert run()[1]["turn"] == [[0, 1], [4, 5]]
 
 
 def test_pictures_are_matched_by_the_column_frame(run):
@@ -180,6 +196,14 @@ def test_a_dip_in_the_frame_rate_shifts_no_action(run, slow, suffix):
     assert actions["turn"][-1][-15:] == pytest.approx(beats[-1][-16:-1], abs=0.1)
 
 
+@pytest.mark.parametrize(("first", "last"), [(300, 1500), (1200, 1800)])
+def test_a_dip_that_is_long_or_comes_last(run, first, last):
+    timed_video([*range(0, first, 30), *range(first, last, 60), *range(last, 1800, 30)])
+    log(go=[0] * 60, turn=range(60))
+    beats, actions, _ = run()
+    assert actions["turn"][-1][-5:] == beats[-1][-6:-1]
+
+
 def test_counts_that_agree_by_chance_are_not_believed(run):
     timed_video([*range(0, 300, 30), *range(300, 600, 60), *range(600, 900, 30)])
     log(time=np.arange(25) * 0.0666, go=[0] * 25, turn=range(25))
@@ -200,6 +224,13 @@ def test_presses_and_releases(run, header, press, release):
     rows = [f"0.1,{press}", f"0.2,{release}", f"0.31,{press}", f"0.31,{release}", f"0.4,{press}"]
     Path("clips/walk.csv").write_text("\n".join([header, *rows]))
     assert run()[:2] == ([[*range(10)]], {"go": [[0, 0, 1, 1, 0, 0, 1, 0, 1]], "turn": [[0] * 9]})
+
+
+def test_keys_may_be_called_up_and_down(run):
+    video(range(7))
+    Path("clips/walk.csv").write_text("time,key,state\n0.05,up,down\n0.15,down,down\n0.15,up,up\n0.25,down,up\n")
+    actions = run(space="kind: discrete\nnames: [none, up, down]\nidle: [none]")[1]
+    assert (actions["up"], actions["down"]) == ([[0, 1, 1, 0, 0, 0]], [[0, 0, 0, 1, 1, 0]])
 
 
 def test_a_flag_beside_each_steps_action_is_no_release(run):

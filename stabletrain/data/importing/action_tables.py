@@ -170,7 +170,8 @@ class ActionReader:
     def table(self, path: Path, frames: int | None = None) -> Table:
         """With nested values under dotted names, and without what is ignored. `frames` limits its size."""
         lists = {name.rpartition(".")[0] for name in self.names} - {""}
-        table = read_table(path, [ACTION, *self.names, *COUNTERS, *POSE, *HELD, *TIMES, *sorted(lists)], ACTION, frames)
+        known = [ACTION, *self.names, *COUNTERS, *POSE, *HELD, *TIMES, *events.USUAL, *sorted(lists)]
+        table = read_table(path, known, ACTION, frames)
         if vpt.is_vpt(table, self.names):
             table = vpt.translated(table)
         elif table.nulls:

@@ -11,6 +11,7 @@ from stabletrain.data.importing.timestamps import time_column
 from stabletrain.utils.errors import UserError
 
 NAMES = ("key", "button", "action", "key_name", "keyname", "name", "input", "code", "keys")
+USUAL = ("key", "button", "event", "type", "state")  # by which a header is found
 FLAGS = ("pressed", "is_pressed", "is_down")
 VAGUE_FLAGS = ("down", "state", "value", "event")
 _WHOSE = r"(?:on|key|mouse|button|mouse_?button)?[ _.-]?"

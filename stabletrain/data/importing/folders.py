@@ -48,7 +48,7 @@ def _named_poses(clip: Path, folder: Path, pattern: str) -> list[Path]:
     return list(filter(Path.is_file, places))[:1]
 
 
-def _recordings(folder: Path, files: list[Path], command: ImportCommand) -> list[Recording]:
+def _recordings(folder: Path, files: list[Path], reader: ActionReader, command: ImportCommand) -> list[Recording]:
     index: dict[tuple[Path, str], list[Path]] = {}
     for path in files:
         if path.suffix.lower() in SUFFIXES:
@@ -61,6 +61,8 @@ def _recordings(folder: Path, files: list[Path], command: ImportCommand) -> list
         elif not poses and (clip / NWM_FILE).is_file():
             poses = [clip / NWM_FILE]
         actions = [path for path in actions if path not in poses]
+        if len(actions) > 1:
+            actions = [path for path in actions if reader.names_actions(path) or not holds_poses(path)]
         name = (clip if clip.is_dir() else clip.with_suffix("")).relative_to(folder).as_posix()
         recording = Recording(name, [], actions, [] if command.poses == "none" and actions else poses)
         found.setdefault((clip.parent, _stem(clip).lower()), recording).clips.append(clip)
@@ -150,7 +152,7 @@ def _source(folder: Path, out: Path, command: ImportCommand) -> Source:
         if path.suffix.lower() not in PICTURES and not path.resolve().is_relative_to(store)
         if not any(fnmatchcase(path.name.lower(), pattern) for pattern in reader.ignore if "." in pattern)
     ]
-    recordings = _recordings(folder, files, command)
+    recordings = _recordings(folder, files, reader, command)
     splits = [_HELD_OUT.get(recording.name.partition("/")[0].lower()) for recording in recordings]
     has_split = {False, True} <= set(splits)
     if has_split and None in splits:

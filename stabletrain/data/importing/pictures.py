@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageSequence
 
 from stabletrain.data.formats.file_lists import natural
+from stabletrain.utils.errors import UserError
 
 PICTURES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 ANIMATIONS = {".gif", ".apng", ".png", ".webp"}
@@ -21,8 +22,8 @@ def _in_seconds(found: re.Match[str]) -> str:
     return f"{int(found[1]) * 3600 + int(found[3]) * 60 + int(found[4])}.{found[5]}"
 
 
-def _decimal(text: str) -> float:
-    return float(text.replace(",", "."))
+def _number(text: str) -> float:
+    return int(text) if text.isdecimal() and len(text) < 20 else float(text.replace(",", "."))
 
 
 def pictures_in(folder: Path) -> tuple[list[Path], np.ndarray | None]:
@@ -32,20 +33,22 @@ def pictures_in(folder: Path) -> tuple[list[Path], np.ndarray | None]:
     stems = [path.stem for path in files]
     if all(map(_TIME_OF_DAY.search, stems)) and not re.fullmatch(r"\D*00\d{4}\D\d+", stems[0]):  # not padded numbers
         stems = [_TIME_OF_DAY.sub(_in_seconds, stem) for stem in stems]
-    for pattern in (r"(\d+(?:[.,]\d+)?)", r"(\d+)"):  # where 1.1 stands beside 1.10, the dot is no decimal one
-        parts = [re.split(pattern, stem) for stem in stems]
-        if len({tuple(part[::2]) for part in parts}) != 1:
+    if not any(re.search(r"\d", stem) for stem in stems) or len(files) < 2:
+        return files, None
+    for pattern in (r"\d+(?:[.,]\d+)?", r"\d+"):  # where 1.1 stands beside 1.10, the dot is no decimal one
+        if len({re.split(pattern, stem)[0] for stem in stems}) > 1:
             continue
-        columns = [
-            np.array([int(text) if text.isdecimal() and len(text) < 20 else _decimal(text) for text in column])
-            for column in zip(*(part[1::2] for part in parts), strict=True)
-        ]
-        if varying := [column for column in columns if column.min() < column.max()]:
+        columns = zip(*([_number(text) for text in re.findall(pattern, stem)] for stem in stems), strict=False)
+        varying = [column for column in map(np.array, columns) if column.min() < column.max()]
+        if len(set(zip(*varying, strict=True))) == len(files):
             order = np.lexsort(varying[::-1])
-            if len(set(zip(*varying, strict=True))) == len(files):
-                numbers = varying[0][order]
-                return [files[place] for place in order], numbers if (np.diff(numbers) > 0).all() else None
-    return files, None
+            numbers = varying[0][order]
+            return [files[place] for place in order], numbers if (np.diff(numbers) > 0).all() else None
+    forms = {re.sub(r"\d+", "0", path.name): path.name for path in reversed(files)}
+    raise UserError(
+        f"{folder} holds pictures that are not one numbered series, such as {' and '.join(list(forms.values())[:3])}. "
+        "Move those away that are not its frames."
+    )
 
 
 def is_animation(path: Path) -> bool:

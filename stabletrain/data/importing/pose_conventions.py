@@ -4,7 +4,7 @@
 tried on pairs of frames, and the user's is refused if another clearly explains better how the picture moves.
 """
 
-from itertools import product
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ def _conventions(raw: np.ndarray, given: PoseConvention) -> list[PoseConvention]
     choices: dict[str, list[Any]]
     if _has_angles(raw):
         names = [name for name, column in zip(ANGLES, raw[:, 3:].T, strict=False) if column.any()]
-        levels = [(a, b, up) for up, plane in (("z", "xy"), ("y", "xz")) for a, b in (plane, plane[::-1])]
+        levels = [(a, b, up) for up, plane in (("z", "xy"), ("y", "xz")) for a, b in permutations(plane)]
         choices = {
             "pose_world": [list(world) for axes in levels for world in product(*((a, f"-{a}") for a in axes))],
             "pose_negate": [list(filter(None, chosen)) for chosen in product(*(("", name) for name in names))],

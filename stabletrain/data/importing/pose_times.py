@@ -81,6 +81,10 @@ def pose_places(placed: Table, clip: Alignment, timeline: Timeline) -> np.ndarra
         return places
     check_order(placed)
     is_by_time = not np.array_equal(timeline.frames, np.arange(clip.count))
+    if is_by_time and count == rows == clip.count and clip.command.align != "time":
+        raise UserError(
+            f"{placed.path} may have a pose for each frame or for each action. Add a column frame or timestamp."
+        )
     if is_by_time and (count == rows or count == rows + 1 != clip.count):
         return places_among(np.append(timeline.starts, timeline.ends[-1])[:count], timeline.frames)
     if count != clip.count:

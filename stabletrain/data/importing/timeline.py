@@ -84,16 +84,22 @@ def overlap(one: np.ndarray, other: np.ndarray) -> bool:
     return bool(max(one[0], other[0]) < min(one[-1], other[-1]))
 
 
-def _due(clip: Path, shown: np.ndarray) -> np.ndarray:
-    """The times at which frames were due at the usual rate."""
+def _due(clip: Path, shown: np.ndarray, rows: int) -> np.ndarray:
+    """The times at which frames were due at the usual rate. A slow last frame may last for several `rows`."""
     waits, usual = np.diff(shown), _period(shown)
+    quick = np.quantile(waits, 0.2, method="lower")
+    if quick < 0.85 * usual and np.sum(np.abs(waits - quick) <= 0.07 * quick) >= max(5, len(waits) / 5):
+        usual = quick  # most of it is slow
     period = waits[np.abs(waits - usual) <= 0.07 * usual].mean() if usual in waits else usual  # times are rounded
     if shown[-1] > MAX_ROWS * period:
         raise UserError(f"{clip} has a gap of {waits.max() / period:.0f} frames. Cut it up there, or set align=rows.")
     beats = np.append(0, np.where(waits > FRAME_GAP * period, (waits / period).round(), 1).cumsum())
     if np.abs(beats - shown / period).max() <= 0.5:  # whole frames were dropped, if any
-        return np.interp(np.arange(beats[-1] + 1), beats, shown)
-    return np.arange(round(shown[-1] / period) + 1) * period
+        due = np.interp(np.arange(beats[-1] + 1), beats, shown)
+    else:
+        due = np.arange(round(shown[-1] / period) + 1) * period
+    beyond = rows - len(due) if rows - len(due) < round(waits[-2:].min() / period) else 0
+    return np.append(due, due[-1] + period * np.arange(1, beyond + 1))
 
 
 def nearest(among: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -219,7 +225,7 @@ class Alignment:
     def _by_numbers(self, numbers: np.ndarray, logged: np.ndarray | None, per_frame: bool) -> Timeline:
         """Pictures are matched with the column `frame`, or else taken to be due at even steps of their numbers."""
         rows, since = frame_numbers(self.table), (numbers - numbers[0]).astype(float)
-        due, is_auto = _due(self.clip, since), self.command.align == "auto"
+        due, is_auto = _due(self.clip, since, len(self.table.rows)), self.command.align == "auto"
         if rows is not None and overlap(rows, numbers) and len(self.table.rows) in (len(due) - 1, len(due)):
             if _period(rows) != _period(since):  # it only counts the rows
                 rows = None
@@ -231,7 +237,7 @@ class Alignment:
         if rows is not None and per_frame and np.array_equal(rows, numbers[: len(rows)]):
             return self._by_rows(logged, since, is_ordered=True)
         if rows is None or not overlap(rows, numbers):
-            if self._has_a_row_for_each(since, due, per_frame):
+            if self._has_a_row_for_each(since, due, per_frame, logged):
                 return self._by_rows(logged, since)
             starts = due[: len(self.table.rows)]
         else:
@@ -299,12 +305,16 @@ class Alignment:
         if not is_ordered:
             check_order(table)
 
-    def _has_a_row_for_each(self, shown: np.ndarray, due: np.ndarray, per_frame: bool) -> bool:
+    def _has_a_row_for_each(
+        self, shown: np.ndarray, due: np.ndarray, per_frame: bool, logged: np.ndarray | None = None
+    ) -> bool:
         """If frames were dropped, the table has a row either for each that is left, or for each that was `due`."""
         is_auto, waits = self.command.align == "auto", np.diff(shown)
         if waits.max() <= FRAME_GAP * _period(shown) and per_frame:
             return True
         if len(due) > self.count and per_frame and len(self.table.rows) == len(due) - 1 and is_auto:
+            if logged is not None:
+                return bool(np.diff(logged)[min(int(waits.argmax()), len(logged) - 2)] > FRAME_GAP * _period(logged))
             raise UserError(
                 f"{self.clip} dropped a frame after frame {waits.argmax()}, and {self.table.path} may or may not have "
                 "a row for it. If it has, set align=time, and otherwise align=rows."
@@ -315,7 +325,7 @@ class Alignment:
         return False
 
     def _without_timestamps(self, shown: np.ndarray, per_frame: bool) -> Timeline:
-        if self._has_a_row_for_each(shown, due := _due(self.clip, shown), per_frame):
+        if self._has_a_row_for_each(shown, due := _due(self.clip, shown, len(self.table.rows)), per_frame):
             return self._by_rows(None)
         return self._by_time(shown, due[: len(self.table.rows)])
 
