@@ -69,6 +69,8 @@ class Loaded:
     """If it was opened for training only a part, what its tensors were in the checkpoint."""
     source: Path | None = None
     """The model's folder or the step file, if it is one of ours."""
+    sha256: str | None = None
+    """If it was opened from `model.checkpoint`, the hash of its tensors before any setting changed them."""
 
 
 def model_config(model: WorldModel) -> dict[str, Any]:
@@ -390,6 +392,7 @@ def open_model(config: Config, with_moments: bool = False) -> Loaded:
         loaded = Loaded(model_from_scratch(settings, space, config.seed), "New weights.")
     elif settings.checkpoint:
         loaded = read_checkpoint(settings.checkpoint, with_moments, settings.base)
+        loaded.sha256 = tensors_sha256(loaded.model.state_dict())
         if config.train.is_partial:
             loaded.start = Start.of(loaded.model, _from_anywhere(settings.checkpoint), loaded.partial)
     else:

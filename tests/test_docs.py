@@ -20,7 +20,7 @@ WORK = {
     "inspect": "stabletrain.cli.inspecting.inspect",
     "play": "stabletrain.play.server.play",
     "record": "stabletrain.data.recording.command.record",
-    "score": "stabletrain.utils.run_folders.check_out",
+    "score": "stabletrain.utils.run_folders.output_folder",
 }
 
 
@@ -47,6 +47,7 @@ def check(cli, monkeypatch):
 
     for name in WORK.values():
         monkeypatch.setattr(name, stop)
+    monkeypatch.setattr("stabletrain.cli.paths.check_paths", lambda *arguments, **keywords: None)
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
 
     def run(words, status=0):

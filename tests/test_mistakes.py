@@ -1,5 +1,7 @@
 """Each mistake gives exit status 2, its cause and the next step, before anything is written."""
 
+import subprocess
+import sys
 from pathlib import Path
 from urllib.error import URLError
 
@@ -51,6 +53,26 @@ def test_settings(refused, setting, expected):
     assert expected in refused(setting)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "train doom/control data.path=nowhere",
+        "train doom/control model.checkpoint=nowhere",
+        "sweep doom/control seed=0,1 data.path=nowhere",
+        "evaluate doom-small data.path=nowhere",
+        "export nowhere --to x",
+        "compare nowhere",
+        "score nowhere",
+        "generate nowhere --to x.mp4",
+    ],
+)
+def test_a_wrong_path_is_refused_before_torch_is_imported(tmp_path, words):
+    program = "import sys; sys.modules['torch'] = None; from stabletrain.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, *words.split()], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2, done.stderr
+    assert "nowhere does not exist" in done.stderr
+
+
 def test_all_wrong_settings_are_named(refused):
     assert len(refused("train.steps=0", "sed=1", "eval.episodes=x").splitlines()) == 3
 
@@ -86,7 +108,7 @@ def test_data_that_does_not_fit_names_size_and_actions(refused):
 
 def test_data_with_nothing_held_out_or_nothing_to_reverse(refused):
     for number in (1, 2, 4):
-        write_hdf5(Path(f"data/hdf5_dm_july2021_{number}.hdf5"), random_frames(6, 3, *SIZE), [SHOOT] * 6)
+        write_hdf5(Path(f"data/hdf5_dm_july2021_{number}.hdf5"), random_frames(6, 3, *SIZE, seed=number), [SHOOT] * 6)
     assert "No episode is held out" in refused("data.path=data", "data.test_split=null")
     assert "nothing to rewind" in refused("data.path=data", "methods.reverse_augmentation=true")
 
@@ -94,7 +116,7 @@ def test_data_with_nothing_held_out_or_nothing_to_reverse(refused):
 def test_an_out_with_someone_elses_files(refused, cli, world):
     Path("theirs").mkdir()
     Path("theirs/config.yaml").write_text("mine: 1")
-    assert "did not write, such as config.yaml" in refused("out=theirs")
+    assert "holds other files, such as config.yaml" in refused("out=theirs")
     assert "is a file" in refused("out=theirs/config.yaml")
     for words in (["evaluate", world / "model"], ["record"], ["compare", "a"], ["sweep", "doom/irp", "seed=1,2"]):
         assert "overwritten" in cli(*words, "out=theirs", status=2).err

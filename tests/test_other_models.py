@@ -128,7 +128,7 @@ def test_videos_frames_and_arrays_score_alike(cli, loops, doom):
         write_frames(Path(f"frames/{number}"), video)
         np.save(f"arrays/{number}.npy", video)
     Path("videos/notes.txt").write_text("not a loop")
-    assert "not checked against real data" in cli("score", "videos", "eval.distances=mse", "out=v").out
+    assert "not made: the direction and speed of motion" in cli("score", "videos", "eval.distances=mse", "out=v").out
     record = scores("v")
     first, turn, last = (np.stack(loops)[:, t].transpose(0, 3, 1, 2) for t in (0, 6, 12))
     assert record["scores"]["ws_mse"]["mean"] == pytest.approx(stabletrain.ws_score(first, turn, last, "mse").mean())
@@ -155,7 +155,8 @@ def test_a_true_walk_is_not_flagged_for_want_of_true_frames(cli, doom):
     for start in course.starts:
         np.save(f"walks/{start.number}.npy", course.truth(start, 4)[0])
     result = stabletrain.score("walks", doom, protocol="strafe", distances=["mse"])
-    assert not result.flags and any("only its direction" in note for note in result.record["notes"])
+    assert not result.flags
+    assert result.checks_not_made == ["the speed of motion"]
 
 
 def test_every_bad_video_is_named_before_any_is_scored(cli, loops):

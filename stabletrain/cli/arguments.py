@@ -14,10 +14,11 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the resolved settings a
 
 
 def models_and_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
+    from stabletrain.cli.paths import check_paths
     from stabletrain.config.resolve import parse_overrides, validate
     from stabletrain.config.schema import Config
 
     models = [word for word in words if "=" not in word or Path(word).exists()]
     overrides = parse_overrides([word for word in words if word not in models])
-    validate(Config, overrides)
+    check_paths(validate(Config, overrides), models)
     return models, overrides

@@ -135,7 +135,9 @@ def _stale_bases(points: list[Point], entries: list[Entry], out: Path) -> list[s
     results = {entry.name: entry.result for entry in entries}
     trained = {point.trained_in: point.training for point in points if point.trained_in and point.name in results}
     bases = (point for point in points if point.trained_in is None and point.name in results)
-    return [p.name for p in bases if _bases(p, out, trained) - {results[p.name].record["model"].get("checkpoint")}]
+    return [
+        p.name for p in bases if _bases(p, out, trained) - {results[p.name].record["model"].get("checkpoint_sha256")}
+    ]
 
 
 def run_sweep(sweep: Sweep) -> None:

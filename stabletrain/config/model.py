@@ -83,8 +83,6 @@ class Options:
     """More keys of `model.sampler`."""
     model: type[Section] = Section
     """More keys of `model` itself."""
-    describing: tuple[str, ...] = ()
-    """Those of the latter that say what a checkpoint is, and so are needed to score it."""
     limits: Mapping[str, int] = field(default_factory=dict)
     """The largest values, by dotted key. In a list, one holds for each."""
     longest: Mapping[str, int] = field(default_factory=dict)
@@ -107,8 +105,3 @@ def add_options(options: Options) -> None:
         (ModelSettings, options.model),
     ):
         add_keys(section, part)
-
-
-def describing_keys() -> list[str]:
-    """The keys of `model` that say what a checkpoint is."""
-    return ["frame_size", *LATENT_KEYS, *(key for options in OPTIONS for key in options.describing)]

@@ -70,7 +70,7 @@ class TrainSettings(Section):
     compile: bool = False
     """Compile the network for training. It pays on a GPU, after a few minutes at the start."""
     checkpoint_activations: bool = False
-    """Compute each network call again in the backward pass, or with `fsdp` each block, to hold fewer activations."""
+    """Compute each block of a transformer, or else each network call, again in the backward pass, to save memory."""
     optimizer: Literal["adamw", "muon", "soap"] = "adamw"
     """`muon` updates the U-Net's kernels with Muon and the rest with AdamW. `soap` suits small models."""
     continue_moments: bool = False

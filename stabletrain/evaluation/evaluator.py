@@ -13,6 +13,7 @@ from stabletrain.config.evaluation import EvalSettings
 from stabletrain.data.dataset import Dataset
 from stabletrain.data.provenance import UNKNOWN_DATA, overlap
 from stabletrain.data.recordings import independent_units
+from stabletrain.evaluation.cache import Progress, drawing_identity
 from stabletrain.evaluation.measures.aggregate import Scoring
 from stabletrain.evaluation.measures.autoencoder_row import AutoencoderRows
 from stabletrain.evaluation.measures.per_loop import Measurer, Trial
@@ -109,6 +110,16 @@ class BaseEvaluator(ABC):
         if seen := overlap(model.trained_on or (), self.dataset.store, scored):
             reason = f"the model has trained on {len(seen)} of the {len(scored)} episodes scored, such as {seen[0]}"
             result.add_flag("trained_on", reason)
+
+    def score_resumably(
+        self, model: WorldModel, ranks: Ranks, stop: Stop = lambda: False, *, is_base: bool = False
+    ) -> Result | None:
+        """As `score`, going on from the videos that an interrupted scoring drew. For a model as a command loads it."""
+        self.rollouts.progress = progress = Progress([drawing_identity(model), self.protocol], model.device)
+        result, self.rollouts.progress = self.score(model, ranks, stop, is_base=is_base), None
+        if result:
+            progress.finish()
+        return result
 
     def score(
         self, model: Model, ranks: Ranks | None = None, stop: Stop = lambda: False, *, is_base: bool = False

@@ -143,9 +143,9 @@ class Result:
     def add_long_runs(self, kid: Score, summary: LongRuns, frames: np.ndarray) -> None:
         self.scores["kid"], self.record["drift"], self.long_runs = kid, summary, frames
 
-    def set_source(self, settings: str, lineage: Lineage | None) -> None:
-        """Where a saved model's settings came from, and the training run behind its weights if there is one."""
-        self.record["model"]["settings"] = settings
+    def set_source(self, settings: str, lineage: Lineage | None, sha256: str | None = None) -> None:
+        """Where a saved model's settings came from, the training run behind its weights, and its file's hash."""
+        self.record["model"] |= {"settings": settings, "checkpoint_sha256": sha256}
         if lineage:
             self.record["lineage"] = lineage
 

@@ -33,11 +33,11 @@ def _decisive_settings(folder: Path) -> dict[str, Any]:
 def _run_lineage(run: Path, *more: str) -> Lineage:
     """The fingerprints tell apart two checkpoints or datasets that lay at one path."""
     settings, fingerprints = _decisive_settings(run), (read_marker(run) or {}).get("fingerprints", {})
-    # "model" covers the weights that the seed has drawn, and "base" the checkpoint before that.
+    # "model" covers the weights that the seed has drawn. "base" and "description" cover the rest without them.
     drawn = any(value and key.startswith(_DRAWN_BY_SEED) for key, value in settings.items())
-    fingerprints.pop(
-        "model" if drawn and ("base" in fingerprints or "model.checkpoint" not in settings) else "base", None
-    )
+    is_known = "base" in fingerprints or "model.checkpoint" not in settings
+    for key in ["model"] if drawn and is_known else ["base", "description"]:
+        fingerprints.pop(key, None)
     seed = settings.pop("seed", 0)
     return {"settings": digest([settings, fingerprints, *more]), "seed": seed}
 

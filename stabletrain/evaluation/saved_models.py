@@ -90,11 +90,11 @@ def score_saved_model(config: Config) -> Result:
     if cuda:
         torch.set_float32_matmul_precision("high")  # as in training
     ranks = Ranks(state.process_index, state.num_processes, _gather)
-    result = evaluator.score(channels_last(model.to(state.device)), ranks)
+    result = evaluator.score_resumably(channels_last(model.to(state.device)), ranks)
     assert result is not None
     if setup.loopnav:
         result.loopnav = setup.loopnav.score_model(model, ranks)
     state.destroy_process_group()
-    result.set_source(loaded.origin, lineage)
+    result.set_source(loaded.origin, lineage, loaded.sha256)
     result.add_notes(*setup.dataset.notes)
     return result

@@ -63,7 +63,7 @@ def register_backbone(
             add_section(ModelSettings, name, settings)
         if name not in VARIANTS:
             checks = dict.fromkeys((name, *variants), lambda architecture: None)
-            add_options(Options(name, checks, describing=(name,) if settings else ()))
+            add_options(Options(name, checks))
         own: dict[str, Any] = {"new": getattr(model, "new", None), "title": name} | fields
         BACKBONES.append(Backbone(model, variants=(name, *variants), **own))
         return model

@@ -24,7 +24,8 @@ from stabletrain.models.enlarging import Enlarger, full_frames_wanted
 from stabletrain.play.models import open_side_by_side
 from stabletrain.report.pictures import side_by_side, write_frames
 from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.files import replacing, require_free
+from stabletrain.utils.files import replacing
+from stabletrain.utils.outputs import writable
 from stabletrain.utils.pixels import shrink
 from stabletrain.utils.terminal import progress_bar, say
 
@@ -119,7 +120,7 @@ def generate(
     """A list of actions that is shorter than `steps` is repeated."""
     if to.suffix.lower() != ".mp4":
         raise UserError(f"--to: {to} is not an .mp4 file. Name one, such as rollout.mp4.")
-    require_free(to, "--to")
+    to = writable(to, "--to")
     if picture and not listed:
         raise UserError("--picture has no recorded actions. List some, as in --actions 'w*10, mouse_x_-60*16'.")
     with ExitStack() as stack:

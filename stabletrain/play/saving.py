@@ -11,6 +11,7 @@ import numpy as np
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.report.pictures import side_by_side, write_frames
 from stabletrain.utils.files import replacing, write_text
+from stabletrain.utils.outputs import writable
 
 SLIDE_WIDTH = 1280  # pixels, at least, of all models together
 LONGEST_NAME = 40  # characters that fit above a picture, beside the step
@@ -38,6 +39,7 @@ def save_walk(
 
     `pictures` has, for each step, a picture (3,H,W) from each of the models that `names` lists.
     """
+    folder = writable(folder, "out", lambda place: True)  # it only ever adds files
     paths = (folder / f"walk-{number}.mp4" for number in itertools.count(1))
     video = next(path for path in paths if not path.exists() and not path.with_suffix(".yaml").exists())
     with replacing(video) as partial:

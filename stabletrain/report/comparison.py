@@ -38,6 +38,10 @@ def _has_pools(entries: Sequence[Entry]) -> bool:
     return any(isinstance(entry.result, Pooled) for entry in entries)
 
 
+def _shared_scores(entries: Sequence[Entry]) -> list[str]:
+    return [name for name in entries[0].result.scores if all(name in entry.result.scores for entry in entries)]
+
+
 def _coverage(entries: Sequence[Entry]) -> str:
     return meanings.SEEDS_TOO if _has_pools(entries) else meanings.ONE_SEED.format(unit=unit_of(entries[0].result))
 
@@ -59,13 +63,15 @@ def _parts_table(entries: Sequence[Entry]) -> Section:
 
 
 def _score_rows(results: Sequence[tuple[str, Result]]) -> list[list[str]]:
-    names = list(results[0][1].scores)
+    names = [
+        name for name in results[0][1].scores if all(name in one.scores for _, one in results if "loops" in one.record)
+    ]
     body = [[run, *(cell(result.scores, name) for name in names), flag_text(result)] for run, result in results]
     return [["Run", *map(label, names), "Flags"], *body]
 
 
 def _score_table(entries: Sequence[Entry]) -> Section:
-    results, names = [entry.result for entry in entries], list(entries[0].result.scores)
+    results, names = [entry.result for entry in entries], _shared_scores(entries)
     leaders = [clear_leader(results, name) for name in names]
     bold = {(row + 1, column + 1) for column, row in enumerate(leaders) if row is not None}
     text = " ".join([protocol_sentence(results[0]), *([meanings.SEEDS_TOO] if _has_pools(entries) else []), _BOLD])
@@ -73,7 +79,7 @@ def _score_table(entries: Sequence[Entry]) -> Section:
 
 
 def _difference_table(entries: Sequence[Entry]) -> Section:
-    first, names = entries[0], list(entries[0].result.scores)
+    first, names = entries[0], _shared_scores(entries)
     rows = [["Run", *map(label, names)]]
     for entry in entries[1:]:
         rows.append([entry.name, *(change_text(entry.result, first.result, name) for name in names)])
@@ -101,7 +107,8 @@ def _csv_rows(entries: Sequence[Entry]) -> list[list[Any]]:
     records = []
     for entry in entries:
         record: dict[str, Any] = {"run": entry.name, "n": entry.result.record["protocol"]["episodes"]}
-        for name, score in entry.result.scores.items():
+        for name in _shared_scores(entries):
+            score = entry.result.scores[name]
             for key, one in ((name, score), (f"{name}_diff", difference(entry.result, entries[0].result, name))):
                 low, high = one["ci95"] or (None, None)
                 record |= {key: one["mean"], f"{key}_low": low, f"{key}_high": high}

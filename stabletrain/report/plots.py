@@ -48,7 +48,7 @@ def horizon_figure(results: Mapping[str, Result], references: Mapping[str, Resul
     paths, rows = next(iter(results.values())).paths, {**results, **(references or {})}
     distance = next(name.removeprefix("seen_") for name in paths if name.startswith("seen_"))
     wanted = (f"replay_{distance}", f"seen_{distance}", f"unseen_{distance}", "misalignment")
-    names = [name for name in wanted if name in paths]
+    names = [name for name in wanted if name in paths and all(name in one.scores for one in results.values())]
     steps = list(range(1, len(paths[names[0]]["curve"]) + 1))
     panels = {label(n): {run: Curve(steps, r.paths[n]["curve"]) for run, r in rows.items()} for n in names}
     return curves_figure(panels, "step", references or ())

@@ -51,7 +51,9 @@ def named_rows(results: Mapping[str, Result]) -> Iterator[tuple[str, list[str]]]
             yield name, [label(name) + ("" if is_headline else f", N = {length}"), *(cell(s, name) for s in own)]
             for part in ("discrepancy", "dynamics") if is_headline and name in first.ws_names else ():
                 yield part, [f"  {part}", *(cell(scores[name], part) for scores in own)]
-    for name in dict.fromkeys(name for r in results.values() for name in r.paths if name not in r.scores):
+    for name in dict.fromkeys(
+        name for r in results.values() for name in r.paths if name not in r.scores and not r.is_replay
+    ):
         yield name, [label(name), *(cell(result.paths, name) for result in results.values())]
 
 
@@ -78,7 +80,14 @@ def references_of(results: Mapping[str, Result]) -> dict[str, Result]:
 
 def reference_names(result: Result) -> list[str]:
     """The scores that are worth reading against the reference rows."""
-    return [*result.headlines, *(n for n in result.paths if n.startswith(("before_last_", "seen_", "unseen_")))]
+    return [
+        *result.headlines,
+        *(
+            n
+            for n in result.paths
+            if n.startswith("before_last_") or (n.startswith(("seen_", "unseen_")) and n in result.scores)
+        ),
+    ]
 
 
 def reference_table(results: Mapping[str, Result]) -> list[list[str]]:
@@ -89,7 +98,7 @@ def reference_table(results: Mapping[str, Result]) -> list[list[str]]:
 
 
 def _check_cell(measures: Scores, name: str) -> str:
-    """The mean, which is what the flags go by. A rare share, or the worst of several parts, has no sound interval."""
+    """The mean alone, which is what the flags go by. Version 0.1 stored intervals too."""
     if name not in measures or measures[name]["mean"] is None:
         return "not made"
     return score_text({**measures[name], "ci95": None})

@@ -25,7 +25,7 @@ from stabletrain.utils.errors import RunError, UserError
 from stabletrain.utils.files import check_format, replacing
 from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import generator
-from stabletrain.utils.run_folders import check_out, locked, write_config, write_marker
+from stabletrain.utils.run_folders import locked, output_folder, read_marker, write_config, write_marker
 from stabletrain.utils.terminal import progress_bar, say
 from stabletrain.utils.torch_files import read_torch_file
 
@@ -84,14 +84,16 @@ def _finish(network: Any, dataset: Dataset, config: Config, out: Path, device: t
 def train_autoencoder(config: Config) -> None:
     """Start the run, or continue the one in `config.out`. The loss is the absolute error in pixels and their steps."""
     config = with_absolute_paths(config)
-    out, train = Path(config.out or "runs/autoencoder").expanduser(), config.train
+    out, train = output_folder(config.out or "runs/autoencoder", COMMAND), config.train
     _check(config)
-    marker, device, model = check_out(out, COMMAND), scoring_device(train.accelerator), open_model(config).model
+    marker, device, model = read_marker(out), scoring_device(train.accelerator), open_model(config).model
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
         network = require(model, NewAutoencoder, "model.new.variant").new_autoencoder(config.model).to(device)
     if marker and (out / CONFIG).exists():
-        resume.check_settings(out, earlier := resume.stored_config(out), config)
+        earlier = resume.stored_config(out)
+        config.data.split_version = earlier.data.split_version
+        resume.check_settings(out, earlier, config)
         if (out / WEIGHTS).exists() and train.steps != earlier.train.steps:
             raise UserError(
                 f"out: {out} holds a finished autoencoder, and models that were trained on it need it unchanged. "
@@ -114,7 +116,7 @@ def train_autoencoder(config: Config) -> None:
             optimizer.load_state_dict(state["optimizer"])
             match_layouts(optimizer)
             say(f"Resuming from step {(first := state['step'])} of {train.steps}.")
-        write_marker(out, COMMAND, data=dataset.fingerprint)
+        write_marker(out, COMMAND, data=dataset.fingerprint, settings=config.model_dump())
         write_config(out, config)
         for step in bar.track(range(first, train.steps), description="Training the autoencoder"):
             frames = _frames(dataset.store, dataset.splits.train, train.batch_size, config.seed, "frames", step)

@@ -152,6 +152,8 @@ def _resume(config: Config, earlier: _Earlier) -> _Opened:
 def _begin(config: Config) -> _Opened:
     loaded = open_model(config, config.train.continue_moments)
     fingerprints = _model_fingerprint(loaded.model)
+    if loaded.sha256:
+        fingerprints |= {"base": loaded.sha256, "description": digest(loaded.model.describe())}
     if loaded.model.trained_on is None and not config.model.new:
         loaded.model.note_training([UNKNOWN_DATA])
     had = dict(loaded.model.config["methods"])
@@ -172,9 +174,7 @@ def _select(config: Config, opened: _Opened) -> Partial | None:
     partial = select_weights(opened.model, config.train, opened.start, config.seed)
     weights = list(opened.model.parameters())
     trained, total = sum(w.numel() for w in weights if w.requires_grad), sum(w.numel() for w in weights)
-    opened.notes.append(
-        f"{trained:,} of {total:,} weights are trained. The checkpoints need their base, {partial.base.reference}."
-    )
+    opened.notes.append(f"{trained:,} of {total:,} weights are trained.")
     say(opened.notes[-1])
     return partial
 

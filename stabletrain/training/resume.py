@@ -83,7 +83,7 @@ def check_contents(out: Path, old: Config, new: Config, was: dict[str, str], now
     """Compare fingerprints of the checkpoint, the data and the metric weights with those of the first launch."""
     moved = differences(old.model_dump(), new.model_dump())
     changes = []
-    for name in (name for name in now if was.get(name, now[name]) != now[name]):
+    for name in (name for name in now if was.get(name, now[name]) != now[name] and name not in ("base", "description")):
         if name == "distances" and "met3r" in new.eval.distances and was[name] == _earlier_distances(new):
             continue
         keys = [key for key, held in PATHS.items() if held == name]

@@ -99,12 +99,6 @@ def check_format(path: Path, found: Any, newest: int) -> None:
         raise UserError(f"{path} has format {found}; this release reads up to {newest}. Upgrade stabletrain.")
 
 
-def require_free(path: Path, setting: str) -> Path:
-    from stabletrain.utils.outputs import writable
-
-    return writable(path, setting)
-
-
 def digest(value: Any) -> str:
     """A short, stable name for a JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

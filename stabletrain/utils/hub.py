@@ -50,21 +50,29 @@ def _missing(reference: str, setting: str, otherwise: str) -> UserError:
     return UserError(f"{setting}: {reference} does not exist. {offer}Give a path, or {otherwise}.")
 
 
-def locate(reference: str, setting: str, patterns: Callable[[PurePosixPath], list[str]]) -> Path:
-    """The local path that `reference` names, after downloading `patterns(path in the repo)` if need be.
+def require_exists(reference: str, setting: str) -> re.Match[str] | None:
+    """Refuse what is neither a path that exists nor worth asking the Hub for. Gives the parts of the latter.
 
     `hf://` may be left out where the reference does not begin with a local folder, and either names a revision or a
     repository that is known: one that was downloaded before, or one of the publishers' whose weights we use.
     """
     local, explicit = Path(reference).expanduser(), reference.startswith(SCHEME)
     if local.exists() and not explicit:
-        return local
+        return None
     match = _REFERENCE.fullmatch(reference)
     if not match or (not explicit and Path(local.parts[0]).exists()):
         raise _missing(reference, setting, f"{SCHEME}owner/repo/path")
-    repo, revision, inner = match[1], match[2], PurePosixPath(match[3] or ".")
-    if not (explicit or revision or _is_known(repo)):
+    if not (explicit or match[2] or _is_known(match[1])):
         raise _missing(reference, setting, f"{SCHEME}{reference} if it is on the Hugging Face Hub")
+    return match
+
+
+def locate(reference: str, setting: str, patterns: Callable[[PurePosixPath], list[str]]) -> Path:
+    """The local path that `reference` names, after downloading `patterns(path in the repo)` if need be."""
+    if not (match := require_exists(reference, setting)):
+        return Path(reference).expanduser()
+    repo, revision, inner = match[1], match[2], PurePosixPath(match[3] or ".")
+    explicit = reference.startswith(SCHEME)
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError
 

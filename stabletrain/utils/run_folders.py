@@ -59,10 +59,6 @@ def output_folder(path: str | os.PathLike[str], command: str) -> Path:
     return writable(path, "out", is_ours)
 
 
-def check_out(folder: Path, command: str) -> dict[str, Any] | None:
-    return read_marker(output_folder(folder, command))
-
-
 @contextmanager
 def locked(folder: Path, expect_new: bool = False) -> Iterator[None]:
     """Be the only writer. The system frees the lock when its process dies, so none is ever stale."""

@@ -11,6 +11,9 @@ def autoencoder(recipe: Recipe, settings: Settings = None) -> None:
     from stabletrain.config.resolve import resolve_recipe
 
     config = resolve_recipe(recipe, settings or [])
+    from stabletrain.cli.paths import check_paths
+
+    check_paths(config)
     from stabletrain.training.autoencoder import train_autoencoder
 
     train_autoencoder(config)

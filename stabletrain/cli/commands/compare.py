@@ -19,6 +19,11 @@ def compare(
     folders = [Path(word).expanduser() for word in words if not word.startswith("out=")]
     if not folders or not outs[-1]:
         raise UserError("Name the runs and a folder, as in: stabletrain compare runs/a runs/b out=table")
+    from stabletrain.cli.paths import check_paths
+    from stabletrain.utils.run_folders import output_folder
+
+    output_folder(outs[-1], "compare")
+    check_paths(local={f"run {number}": folder for number, folder in enumerate(folders, 1)})
     from stabletrain.report import comparison
 
     comparison.compare(folders, Path(outs[-1]).expanduser(), pool)

@@ -7,11 +7,12 @@ from stabletrain.cli.arguments import Model, Settings
 
 def evaluate(model: Model, settings: Settings = None) -> None:
     """Score a model's World Stability on held-out loops or, with eval.protocol=replay, on recorded play."""
+    from stabletrain.cli.paths import check_paths
     from stabletrain.config.resolve import parse_overrides, validate
     from stabletrain.config.schema import Config
 
     overrides = parse_overrides(settings or [])
-    validate(Config, overrides)  # a misspelt key need not wait for torch
+    check_paths(validate(Config, overrides), [model])
     from stabletrain.evaluation.saved_models import evaluation_config, score_saved_model
     from stabletrain.report.run_page import write_evaluation
     from stabletrain.utils.run_folders import output_folder

@@ -28,6 +28,9 @@ def export(
     overrides = parse_overrides(settings or [])
     if not isinstance(own := overrides.pop("model", {}), dict) or overrides:
         raise UserError(f"{min(overrides, default='model')}: `export` takes only the model.* settings. Leave it out.")
+    from stabletrain.cli.paths import check_paths
+
+    check_paths(models=[model])
     from stabletrain.cli import exporting
 
     exporting.export(model, format, to, public, licence, own.pop("base", base), **own)

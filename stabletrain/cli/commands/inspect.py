@@ -20,6 +20,9 @@ def inspect(target: Annotated[str, Argument(help="A model, or a dataset.")], set
     config = validate(Config, overrides)
     if unused := [key for key in flatten(overrides) if not key.startswith(("out", "data."))]:
         raise UserError(f"{', '.join(unused)}: `inspect` takes only out and the data.* settings. Leave it out.")
+    from stabletrain.cli.paths import check_paths
+
+    check_paths(models=[target])
     from stabletrain.cli import inspecting
 
     inspecting.inspect(target, config)

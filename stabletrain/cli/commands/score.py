@@ -36,15 +36,17 @@ def score(
         raise UserError("--truth: LoopNav's true videos are those of data.path. Leave it out.")
     if config.eval.loopnav and config.eval.videos.model_dump(exclude_defaults=True):
         raise UserError("eval.videos: LoopNav's videos hold only the generated way back. Leave it out.")
+    from stabletrain.cli.paths import check_paths
+    from stabletrain.utils.run_folders import output_folder
+
+    name = folder.resolve().name
+    out = output_folder(config.out or f"runs/score-{name}", "score")
+    check_paths(config, local={"FOLDER": folder, "--truth": truth})
     from stabletrain.evaluation.loopnav.evaluator import LoopNav
     from stabletrain.evaluation.sources.videos import score_videos
     from stabletrain.report.run_page import write_evaluation, write_loopnav_scoring
     from stabletrain.utils.devices import scoring_device
-    from stabletrain.utils.run_folders import check_out
 
-    name = folder.resolve().name
-    out = Path(config.out or f"runs/score-{name}").expanduser()
-    check_out(out, "score")
     if config.eval.loopnav:
         record = LoopNav(config, folder).score_videos(scoring_device(config.train.accelerator))
         return write_loopnav_scoring(out, config, record)

@@ -21,6 +21,11 @@ def sweep(recipe: Recipe, settings: Settings = None, dry_run: DryRun = False, pl
         for point in grid.points:
             print(f"{grid.out}/{point.name}: {f'trained in {point.trained_in}' if point.trained_in else 'untrained'}")
         return
+    from stabletrain.cli.paths import check_paths
+    from stabletrain.utils.run_folders import output_folder
+
+    output_folder(grid.out, "sweep")
+    check_paths(grid.points[0].training)  # a wrong checkpoint fails only its own points
     if plan:
         from stabletrain.cli.planning import plan_points
 

@@ -52,7 +52,11 @@ class Scoring:
 
     def __init__(self, measurer: Measurer, origins: list[Origin], lengths: list[int]) -> None:
         self.measurer, self.origins, self.lengths = measurer, origins, lengths
-        self.groups = [origin.setdefault("recording", recording_name(origin["episode"])) for origin in origins]
+        starts: dict[str, str] = {}  # videos that begin alike are of one recording, whatever their names
+        for origin in (origin for origin in origins if "recording" not in origin):
+            own = recording_name(origin["episode"])
+            origin["recording"] = starts.setdefault(str(origin.get("thumbnail", own)), own)
+        self.groups = [origin["recording"] for origin in origins]
         self.headline = self.prefix + next(iter(measurer.distances))
         self.real_clips: dict[int, RealClips] = {}  # for FVD, by length
         self._device = torch.device("cpu")
@@ -150,25 +154,15 @@ class Scoring:
             loops = [tally.loops[number, length] for number in range(len(self.origins))]
             scores = summary["by_length"][str(length)] = self._scores(loops, length)
             summary["paths"][str(length)] = self._paths(loops)
-            measures = summary["checks"][str(length)] = checks.summarise([loop.signs for loop in loops], self.groups)
+            measures = summary["checks"][str(length)] = checks.summarise([loop.signs for loop in loops])
             for name, reason in checks.flags(measures, scores[self.headline], self.legs):
                 summary["flags"].append({"name": name, "length": length, "reason": reason})
         summary["scores"] = summary["by_length"][str(self.lengths[0])]
         return summary
 
-    def _notes(self, summary: Summary) -> Iterator[str]:
+    def _notes(self) -> Iterator[str]:
         if len(set(self.groups)) == 1:
             yield f"All the {self.unit} come from one recording, so there are no intervals. Hold out more recordings."
-        speeds = [measures[f"speed_{next(iter(self.legs))}"] for measures in summary["checks"].values()]
-        if any(speed["mean"] is None for speed in speeds) and not any(
-            flag["name"] == "incoherent" for flag in summary["flags"]
-        ):
-            yield (
-                "The direction and size of motion are not checked against real data, which must show these actions "
-                "moving the whole picture. Whole recordings in data.path give that, if the camera moves."
-            )
-        if any("direction_only" in speed for speed in speeds):
-            yield "How far these actions move the picture varies, so without true frames only its direction is checked."
 
     def describe(self) -> dict[str, Any]:
         """Its part of the protocol."""
@@ -194,7 +188,7 @@ class Scoring:
             **summary,
             "limits": checks.LIMITS,
             "loop": {"name": settings.name, "out": loop.turn, "back": len(loop.actions) - loop.turn},
-            "notes": list(self._notes(summary)),
+            "notes": list(self._notes()),
             "cost": {"device": self._device.type},
             "worst": self.worst(tally),
             "loops": [

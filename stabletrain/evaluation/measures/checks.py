@@ -170,8 +170,12 @@ def has_no_way_out(frames: Tensor, turn: int, poses: np.ndarray | None, fixed: b
     return view_gap(frames[turn], frames[0]) < SAME_VIEW and not (fixed and differs(frames[:1], frames[[turn]]))
 
 
-def summarise(signs: Sequence[Signs], groups: Sequence[Any]) -> dict[str, Score]:
-    """Each check's measure over all loops. A look is a geometric mean ratio to real frames, in its worst part."""
+def summarise(signs: Sequence[Signs]) -> dict[str, Score]:
+    """Each check's mean over all loops. A look is a geometric mean ratio to real frames, in its worst part.
+
+    They have no intervals, which would be unsound for a rare share, or for the worst of several parts.
+    """
+    groups = [0] * len(signs)
 
     def of(name: str) -> Any:
         return estimate([loop[name] for loop in signs], groups)
@@ -190,10 +194,7 @@ def summarise(signs: Sequence[Signs], groups: Sequence[Any]) -> dict[str, Score]
         measures[name] = estimate([loop[name] / real for loop in signs], groups)
     for name in LOOKS:
         score = worst(name)
-        measures[name] = score | {
-            "mean": float(np.exp(score["mean"])),
-            "ci95": score["ci95"] and np.exp(score["ci95"]).tolist(),
-        }
+        measures[name] = score | {"mean": float(np.exp(score["mean"]))}
     measures["colour_shift"] = worst("red", "green", "blue")
     if "glitch b" in signs[0]:
         measures["glitch"] = max((of("glitch b"), of("glitch c")), key=lambda score: score["mean"])

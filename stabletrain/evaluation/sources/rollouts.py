@@ -55,6 +55,7 @@ class Rollouts:
         self.factor = 1 if settings.resolution == "dynamics" else model.upsampling_factor or 1
         self._full = FullSize(dataset, self.factor, "use the small frames with eval.resolution=dynamics")
         self.size, self.seconds = self._full.size, 0.0
+        self.progress: cache.Progress | None = None  # of the scoring that is under way, if it can be resumed
 
     def frame(self, episode: int, position: int) -> Tensor:
         """A real frame, at the size that is scored."""
@@ -99,6 +100,9 @@ class Rollouts:
             return {"frames": generated.numpy(), "seconds": np.array(time.perf_counter() - began)}
 
         inputs = [identity, self.settings.precision, real, every, seeds, given, full]
-        made = cache.remembered("rollouts", inputs, model.device, generate) if identity else generate()
+        if identity:
+            made = cache.remembered("rollouts", inputs, model.device, generate)
+        else:
+            made = self.progress.piece(inputs, generate) if self.progress else generate()
         self.seconds += float(made["seconds"])
         return torch.cat([first[:, None], torch.from_numpy(made["frames"])], dim=1)

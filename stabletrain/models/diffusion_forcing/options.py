@@ -39,7 +39,6 @@ add_options(
         ForcingShape,
         ForcingSampler,
         ForcingSettings,
-        describing=("action_alignment",),
         limits={"model.new.width": 1024, "model.new.frame_stack": 64, "model.sampler.uncertainty_scale": 10_000},
     )
 )

@@ -58,4 +58,4 @@ class OasisSettings(Section):
     oasis: OasisOwn = OasisOwn()
 
 
-add_options(Options(TITLE, {"oasis": lambda architecture: None}, NewOasis, model=OasisSettings, describing=("oasis",)))
+add_options(Options(TITLE, {"oasis": lambda architecture: None}, NewOasis, model=OasisSettings))

@@ -55,4 +55,4 @@ def _refuse(architecture: Architecture) -> None:
     raise ValueError("Wan starts from a pretrained video model, so name one in model.checkpoint, and unset model.new")
 
 
-add_options(Options(TITLE, {"wan": _refuse}, model=WanSettings, describing=("wan",)))
+add_options(Options(TITLE, {"wan": _refuse}, model=WanSettings))

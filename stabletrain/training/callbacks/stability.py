@@ -63,7 +63,7 @@ class StabilityCallback(StepCallback):
         if self.journal.has(split, step):
             return
         try:
-            result = evaluator.score(model, current_ranks(), self.stop, is_base=step == 0)
+            result = evaluator.score_resumably(model, current_ranks(), self.stop, is_base=step == 0)
         except UserError as error:
             raise RunError(f"Scoring failed at step {step}, so the run has stopped. {error}") from error
         if result is None:

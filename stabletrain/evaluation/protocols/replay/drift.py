@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stabletrain.data.recordings import independent_units
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.measures import checks
 from stabletrain.evaluation.measures.real_motion import step_motion
@@ -41,10 +42,6 @@ def recorded_steps(store: EpisodeStore, episodes: Sequence[int], start: Start, c
     return list(itertools.islice(itertools.chain(own, others), count))
 
 
-def _kid(x: np.ndarray, y: np.ndarray) -> Score:
-    return cast(Score, kid(x, y))
-
-
 @dataclass
 class _Run:
     features: np.ndarray
@@ -73,6 +70,8 @@ class Drift:
         self.rollouts, self.starts, self.dino, self.overlay = rollouts, starts, dino, overlay
         self.places = [recorded_steps(rollouts.store, episodes, start, steps) for start in starts]
         self.steps = np.unique(np.ceil(np.arange(1, POINTS + 1) * steps / POINTS).astype(int))
+        units = independent_units(rollouts.store, (start.episode for start in starts))
+        self.recordings = [units[start.episode] for start in starts]
         self._real: dict[int, _Run] = {}
 
     def _run(self, before: Tensor, after: Tensor, shown: Tensor, device: torch.device) -> _Run:
@@ -100,6 +99,9 @@ class Drift:
                 drawn = self._run(small[:-1], small[1:], video[self.steps], model.device)
                 yield start.number, drawn, self._real_run(start.number, model.device), video[[0, *self.steps]].numpy()
 
+    def _kid(self, x: np.ndarray, y: np.ndarray) -> Score:
+        return cast(Score, kid(x, y, self.recordings))
+
     def _summary(self, drawn: Sequence[_Run], real: Sequence[_Run]) -> tuple[Score, LongRuns]:
         ours, true = (np.stack([run.features for run in runs]) for runs in (drawn, real))
         settled = self.steps >= SETTLED * self.steps[-1]
@@ -109,12 +111,14 @@ class Drift:
             for run, truth in zip(drawn, real, strict=True)
         ]
         # Real against real sets the recorded frames of the even points against those of the odd ones.
-        floor = kid(true[:, ::2], true[:, 1::2])["mean"]
-        return _kid(ours[:, settled], true) | {"real_against_real": floor}, {
+        floor = self._kid(true[:, ::2], true[:, 1::2])["mean"]
+        score = self._kid(ours[:, settled], true)
+        score["real_against_real"] = floor or 0.0
+        return score, {
             "steps": self.steps.tolist(),
-            "curve": [_kid(ours[:, point : point + 1], true) for point in range(len(self.steps))],
-            "real_curve": [_kid(true[:, point : point + 1], true) for point in range(len(self.steps))],
-            "checks": checks.summarise(signs, range(len(signs))),
+            "curve": [self._kid(ours[:, point : point + 1], true) for point in range(len(self.steps))],
+            "real_curve": [self._kid(true[:, point : point + 1], true) for point in range(len(self.steps))],
+            "checks": checks.summarise(signs),
         }
 
     @torch.no_grad()
