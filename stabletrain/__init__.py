@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from stabletrain.training.api import train
     from stabletrain.training.callbacks.world_stability import WorldStability
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Distance",
     "Episode",

@@ -92,8 +92,8 @@ def points_in_this_process(cli, monkeypatch):
         status = cli(*command[len(COMMAND) :]).status
         return Mock(wait=lambda: status)
 
-    monkeypatch.setattr("stabletrain.cli.sweep_jobs.subprocess", SimpleNamespace(Popen=in_this_process))
-    monkeypatch.setattr("stabletrain.cli.sweep_jobs.signal", Mock())
+    monkeypatch.setattr("stabletrain.sweep.jobs.subprocess", SimpleNamespace(Popen=in_this_process))
+    monkeypatch.setattr("stabletrain.sweep.jobs.signal", Mock())
 
 
 @pytest.fixture(scope="session")
@@ -189,4 +189,5 @@ def page(browser, request):
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error))
         yield page
-        assert not faults and page.evaluate("document.documentElement.scrollWidth") <= request.param
+        assert not faults
+        assert page.evaluate("document.documentElement.scrollWidth") <= request.param

@@ -123,7 +123,8 @@ def finish(process, status=0):
 def wait_for(condition, process, pause=0.005):
     deadline = time.monotonic() + 300
     while not condition():
-        assert process.poll() is None and time.monotonic() < deadline, finish(process, None)
+        assert process.poll() is None, finish(process, None)
+        assert time.monotonic() < deadline, finish(process, None)
         time.sleep(pause)
 
 

@@ -14,13 +14,13 @@ WORK = {
     "autoencoder": "stabletrain.training.autoencoder.train_autoencoder",
     "compare": "stabletrain.report.comparison.compare",
     "evaluate": "stabletrain.evaluation.saved_models.evaluation_config",
-    "export": "stabletrain.cli.exporting.export",
+    "export": "stabletrain.export.run.export",
     "generate": "stabletrain.play.generating.generate",
     "import": "stabletrain.data.importing.folders.import_folder",
     "inspect": "stabletrain.cli.inspecting.inspect",
     "play": "stabletrain.play.server.play",
     "record": "stabletrain.data.recording.command.record",
-    "score": "stabletrain.utils.run_folders.output_folder",
+    "score": "stabletrain.storage.run_folders.output_folder",
 }
 
 

@@ -30,8 +30,10 @@ def test_the_quickstart_runs_from_a_wheel(tmp_path):
     assert str(site / "stabletrain/bundled/checkpoints/doom-arena") in said
     assert all(word in said for word in ("Before", "After", "WS-DINO", "WS-MSE", "runs/quickstart/report.html"))
     run = empty / "runs/quickstart"
-    assert list(empty.iterdir()) == [run.parent] and (run / "wandb").is_dir()
-    assert scores(run)["scores"]["ws_dino"]["undefined"] == 0 and len(rows(run, "validation")) == 2
+    assert list(empty.iterdir()) == [run.parent]
+    assert (run / "wandb").is_dir()
+    assert scores(run)["scores"]["ws_dino"]["undefined"] == 0
+    assert len(rows(run, "validation")) == 2
 
 
 def test_the_bundled_model_follows_its_actions():

@@ -7,12 +7,14 @@ from support import ROOT
 
 LAYERS = [
     "cli",
+    "sweep export",
     "training play",
     "report",
     "evaluation",
     "loading",
     "methods",
     "models metrics data geometry",
+    "storage",
     "config utils",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}

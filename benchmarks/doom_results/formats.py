@@ -19,9 +19,9 @@ from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.metrics.intervals import estimate
 from stabletrain.report import loopnav
 from stabletrain.report.text import cell, flag_text, score_text
+from stabletrain.storage.run_folders import REPORT
 from stabletrain.training.run import train
 from stabletrain.utils.files import read_json
-from stabletrain.utils.run_folders import REPORT
 
 FORCING = {
     "Control": [],

@@ -18,8 +18,8 @@ from stabletrain.evaluation.measures.per_loop import load_distances
 from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.models.base import WorldModel
 from stabletrain.report.text import score_line
+from stabletrain.storage.run_folders import REPORT
 from stabletrain.training.run import train
-from stabletrain.utils.run_folders import REPORT
 
 Words = tuple[str, ...]
 Job = Callable[[Path, Words], None]

@@ -19,8 +19,8 @@ from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.loading import is_model, read_checkpoint
 from stabletrain.report.pictures import contact_sheet
 from stabletrain.report.text import print_table
+from stabletrain.storage.outputs import publishing, writable
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.outputs import publishing, writable
 from stabletrain.utils.pixels import UNFITTED, shrink, size_text
 from stabletrain.utils.terminal import say
 

@@ -9,9 +9,9 @@ from rich.filesize import decimal
 from stabletrain.config.schema import Config
 from stabletrain.config.sweep import Sweep
 from stabletrain.data.store.room import free_bytes
+from stabletrain.storage.run_folders import output_folder
 from stabletrain.training.planning import Cost, peak_memory, scoring_cost, training_cost
 from stabletrain.utils.resources import cache_folder
-from stabletrain.utils.run_folders import output_folder
 from stabletrain.utils.terminal import say
 
 

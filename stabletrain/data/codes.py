@@ -16,10 +16,10 @@ from rich.filesize import decimal
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.store.reading import SMALL
 from stabletrain.data.store.room import free_bytes, naming_a_full_disk
+from stabletrain.storage.sealed_files import is_sound, sealing
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.files import digest
 from stabletrain.utils.resources import cache_folder
-from stabletrain.utils.sealed_files import is_sound, sealing
 from stabletrain.utils.terminal import progress_bar, say
 
 FORMAT = 2  # part of the folder's name, so that another layout gets another folder

@@ -24,10 +24,10 @@ from torch import Tensor, nn
 from stabletrain.loading import model_config
 from stabletrain.methods import plug_in_code
 from stabletrain.models.base import WorldModel
+from stabletrain.storage.sealed_files import is_sound, sealing
 from stabletrain.utils.devices import matmul_precision
 from stabletrain.utils.files import digest
 from stabletrain.utils.resources import cache_folder
-from stabletrain.utils.sealed_files import is_sound, sealing
 from stabletrain.utils.torch_files import tensors_sha256
 
 SWITCH = "STABLETRAIN_SCORE_CACHE"

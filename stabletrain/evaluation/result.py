@@ -11,10 +11,10 @@ from stabletrain.evaluation.measures.checks import not_made
 from stabletrain.evaluation.record import Flag, Lineage, LongRuns, Milestone, Record, Scores
 from stabletrain.evaluation.upgrade import upgrade_scores
 from stabletrain.metrics.intervals import Score
+from stabletrain.storage.outputs import publish_text, publishing
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import check_format, json_text, read_json
 from stabletrain.utils.local_paths import without_folders
-from stabletrain.utils.outputs import publish_text, publishing
 
 FORMAT = 1
 SCORES = "scores.json"

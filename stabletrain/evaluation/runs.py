@@ -7,8 +7,8 @@ from stabletrain.config.incidental import is_incidental
 from stabletrain.config.resolve import CONFIG, flatten
 from stabletrain.evaluation.record import Lineage
 from stabletrain.evaluation.result import Result
+from stabletrain.storage.run_folders import launch_settings, read_marker
 from stabletrain.utils.files import digest
-from stabletrain.utils.run_folders import launch_settings, read_marker
 
 _DRAWN_BY_SEED = ("model.new", "model.afresh", "model.upsampler.new")
 

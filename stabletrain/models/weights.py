@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from stabletrain.storage.outputs import writable
 from stabletrain.utils.devices import channels_last
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import replacing, write_text
-from stabletrain.utils.outputs import writable
 
 # What torch.compile, DDP, Lightning, FSDP and activation checkpointing put into the names of what they wrap.
 _WRAPPERS = {"_orig_mod", "module", "_forward_module", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}

@@ -23,9 +23,9 @@ from stabletrain.models.base import WorldModel
 from stabletrain.models.enlarging import Enlarger, full_frames_wanted
 from stabletrain.play.models import open_side_by_side
 from stabletrain.report.pictures import side_by_side, write_frames
+from stabletrain.storage.outputs import writable
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.files import replacing
-from stabletrain.utils.outputs import writable
 from stabletrain.utils.pixels import shrink
 from stabletrain.utils.terminal import progress_bar, say
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.report.pictures import side_by_side, write_frames
+from stabletrain.storage.outputs import writable
 from stabletrain.utils.files import replacing, write_text
-from stabletrain.utils.outputs import writable
 
 SLIDE_WIDTH = 1280  # pixels, at least, of all models together
 LONGEST_NAME = 40  # characters that fit above a picture, beside the step

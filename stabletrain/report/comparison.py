@@ -20,11 +20,11 @@ from stabletrain.report.strips import write_strips
 from stabletrain.report.text import flag_lines, print_conclusion, print_score_table, protocol_sentence, references_of
 from stabletrain.report.varied import setting_figures, setting_rows
 from stabletrain.report.verdict import change_text, comparison_verdict
+from stabletrain.storage.outputs import publish_text, withdraw
+from stabletrain.storage.run_folders import REPORT, locked, output_folder, write_marker
 from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.local_paths import short_names
-from stabletrain.utils.outputs import publish_text, withdraw
 from stabletrain.utils.resources import bundled
-from stabletrain.utils.run_folders import REPORT, locked, output_folder, write_marker
 from stabletrain.utils.terminal import say
 
 _BOLD = (

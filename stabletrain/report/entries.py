@@ -13,8 +13,8 @@ from stabletrain.evaluation.pooled import pool
 from stabletrain.evaluation.record import Lineage
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.runs import result_lineage
+from stabletrain.storage.run_folders import launch_settings
 from stabletrain.utils.files import digest
-from stabletrain.utils.run_folders import launch_settings
 
 _SEPARATORS = ",_-/. "
 _WATCHING = ("eval.every", "eval.validation_episodes")  # they change a run's curve, and not its model or test scores

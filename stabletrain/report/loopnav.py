@@ -12,9 +12,9 @@ from stabletrain.report.sections import Section
 from stabletrain.report.tables import markdown_table, markdown_text
 from stabletrain.report.text import print_score_table, print_verdict, say_wrapped
 from stabletrain.report.verdict import Verdict
+from stabletrain.storage.outputs import publish_text
 from stabletrain.utils.files import json_text
 from stabletrain.utils.local_paths import without_folders
-from stabletrain.utils.outputs import publish_text
 from stabletrain.utils.resources import bundled
 from stabletrain.utils.terminal import say
 

@@ -18,8 +18,8 @@ from stabletrain.report.plots import save_figure
 from stabletrain.report.sections import Section
 from stabletrain.report.text import references_of, scope_sentence, score_doubts
 from stabletrain.report.verdict import Verdict, before_and_after, ranked, run_verdict
+from stabletrain.storage.outputs import publish_text
 from stabletrain.utils.local_paths import without_folders
-from stabletrain.utils.outputs import publish_text
 
 
 @dataclass

@@ -13,7 +13,7 @@ from stabletrain.evaluation.result import Part, Result
 from stabletrain.report.curves import Curve, curves_figure, dots_figure, literal
 from stabletrain.report.formatting import label
 from stabletrain.report.pictures import Sheet
-from stabletrain.utils.outputs import publishing
+from stabletrain.storage.outputs import publishing
 
 
 def length_figure(results: Mapping[str, Result]) -> Figure:

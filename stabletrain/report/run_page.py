@@ -17,8 +17,8 @@ from stabletrain.report.plots import figure_url, length_figure, similarity_figur
 from stabletrain.report.sections import Section, figure_section, honesty_sections, score_terms
 from stabletrain.report.strips import write_strips
 from stabletrain.report.text import CHANGE, named_rows, print_scores, reference_table, rows_with_changes, scope_sentence
-from stabletrain.utils.outputs import withdraw
-from stabletrain.utils.run_folders import REPORT, locked, write_config, write_marker
+from stabletrain.storage.outputs import withdraw
+from stabletrain.storage.run_folders import REPORT, locked, write_config, write_marker
 from stabletrain.utils.terminal import process_rank, say
 
 

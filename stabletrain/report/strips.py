@@ -8,7 +8,7 @@ from stabletrain.report.formatting import unit_of
 from stabletrain.report.pictures import data_url, film_sheet, step_sheet
 from stabletrain.report.plots import sheet_figure
 from stabletrain.report.sections import Section
-from stabletrain.utils.outputs import publishing
+from stabletrain.storage.outputs import publishing
 
 STRIPS = "strips.png"
 

@@ -16,6 +16,7 @@ from stabletrain.data.dataset import Dataset, find_data, open_dataset
 from stabletrain.data.store import EpisodeStore
 from stabletrain.loading import open_model
 from stabletrain.models.capabilities import NewAutoencoder, require
+from stabletrain.storage.run_folders import locked, output_folder, read_marker, write_config, write_marker
 from stabletrain.training import resume
 from stabletrain.training.losses import edge_loss
 from stabletrain.training.optim.optimizers import build_optimizer, match_layouts
@@ -25,7 +26,6 @@ from stabletrain.utils.errors import RunError, UserError
 from stabletrain.utils.files import check_format, replacing
 from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import generator
-from stabletrain.utils.run_folders import locked, output_folder, read_marker, write_config, write_marker
 from stabletrain.utils.terminal import progress_bar, say
 from stabletrain.utils.torch_files import read_torch_file
 

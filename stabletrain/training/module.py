@@ -23,6 +23,7 @@ from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.enlarging import full_frames_wanted
 from stabletrain.models.extension import Past
 from stabletrain.models.partial_weights import Partial, copy_sharing, unadapted_name
+from stabletrain.storage.outputs import writable
 from stabletrain.training.critics import files_of, frozen_sha256, weights_of
 from stabletrain.training.datamodule import TrainingData
 from stabletrain.training.launch import current_ranks
@@ -33,7 +34,6 @@ from stabletrain.training.pool import CodePool, StreamPool
 from stabletrain.training.samples import BatchPlan, FullFrames, StreamSamples, WindowSamples
 from stabletrain.utils.devices import channels_last, full_precision
 from stabletrain.utils.errors import RunError, UserError
-from stabletrain.utils.outputs import writable
 from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import Noise, generator
 

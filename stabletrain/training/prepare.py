@@ -26,6 +26,7 @@ from stabletrain.models.base import Moments, WorldModel
 from stabletrain.models.capabilities import HiddenKernels, require, select_parts
 from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.partial_weights import Partial, Start
+from stabletrain.storage.run_folders import read_marker
 from stabletrain.training import resume
 from stabletrain.training.callbacks.checkpoints import checkpoint_files, newest_checkpoint
 from stabletrain.training.critics import take_over
@@ -36,7 +37,6 @@ from stabletrain.training.sharding.choice import fine_tuner_for
 from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.randomness import generator
-from stabletrain.utils.run_folders import read_marker
 from stabletrain.utils.terminal import say
 from stabletrain.utils.torch_files import tensors_sha256
 

@@ -10,9 +10,9 @@ from stabletrain.config.resolve import CONFIG, differences, validate
 from stabletrain.config.schema import Config
 from stabletrain.evaluation.measures.per_loop import load_distances
 from stabletrain.metrics.met3r import Met3r
+from stabletrain.storage.run_folders import launch_settings
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
-from stabletrain.utils.run_folders import launch_settings
 from stabletrain.utils.torch_files import tensors_sha256
 
 # Paths may move. What they hold is compared, under these names.

@@ -10,6 +10,8 @@ from stabletrain.report.loopnav import FILES as LOOPNAV_FILES
 from stabletrain.report.loopnav import write_loopnav
 from stabletrain.report.run_page import write_run_report
 from stabletrain.report.text import print_scores
+from stabletrain.storage.outputs import withdraw
+from stabletrain.storage.run_folders import REPORT, locked, output_folder, read_marker, write_config, write_marker
 from stabletrain.training.callbacks.checkpoints import Checkpoints
 from stabletrain.training.callbacks.logging import Journal, TrainingLog
 from stabletrain.training.callbacks.progress import ProgressDisplay
@@ -21,8 +23,6 @@ from stabletrain.training.module import StepCallback
 from stabletrain.training.prepare import Prepared, prepare
 from stabletrain.training.sharding.turns import TURNS
 from stabletrain.utils.errors import RunError
-from stabletrain.utils.outputs import withdraw
-from stabletrain.utils.run_folders import REPORT, locked, output_folder, read_marker, write_config, write_marker
 from stabletrain.utils.terminal import process_rank, say
 
 

@@ -20,7 +20,7 @@ def compare(
     if not folders or not outs[-1]:
         raise UserError("Name the runs and a folder, as in: stabletrain compare runs/a runs/b out=table")
     from stabletrain.cli.paths import check_paths
-    from stabletrain.utils.run_folders import output_folder
+    from stabletrain.storage.run_folders import output_folder
 
     output_folder(outs[-1], "compare")
     check_paths(local={f"run {number}": folder for number, folder in enumerate(folders, 1)})

@@ -15,7 +15,7 @@ def evaluate(model: Model, settings: Settings = None) -> None:
     check_paths(validate(Config, overrides), [model])
     from stabletrain.evaluation.saved_models import evaluation_config, score_saved_model
     from stabletrain.report.run_page import write_evaluation
-    from stabletrain.utils.run_folders import output_folder
+    from stabletrain.storage.run_folders import output_folder
 
     config = evaluation_config(model, overrides)
     out = output_folder(config.out or "", "evaluate")

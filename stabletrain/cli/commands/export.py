@@ -31,6 +31,6 @@ def export(
     from stabletrain.cli.paths import check_paths
 
     check_paths(models=[model])
-    from stabletrain.cli import exporting
+    from stabletrain.export import run
 
-    exporting.export(model, format, to, public, licence, own.pop("base", base), **own)
+    run.export(model, format, to, public, licence, own.pop("base", base), **own)

@@ -12,9 +12,9 @@ def recipes(
 ) -> None:
     """List the shipped recipes, print one, or copy one to edit."""
     from stabletrain.config.resolve import find_yaml
+    from stabletrain.storage.outputs import writable
     from stabletrain.utils.errors import UserError
     from stabletrain.utils.files import write_text
-    from stabletrain.utils.outputs import writable
     from stabletrain.utils.resources import bundled, yaml_names
 
     shelf = bundled("recipes")

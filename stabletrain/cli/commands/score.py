@@ -37,7 +37,7 @@ def score(
     if config.eval.loopnav and config.eval.videos.model_dump(exclude_defaults=True):
         raise UserError("eval.videos: LoopNav's videos hold only the generated way back. Leave it out.")
     from stabletrain.cli.paths import check_paths
-    from stabletrain.utils.run_folders import output_folder
+    from stabletrain.storage.run_folders import output_folder
 
     name = folder.resolve().name
     out = output_folder(config.out or f"runs/score-{name}", "score")

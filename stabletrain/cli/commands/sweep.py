@@ -22,7 +22,7 @@ def sweep(recipe: Recipe, settings: Settings = None, dry_run: DryRun = False, pl
             print(f"{grid.out}/{point.name}: {f'trained in {point.trained_in}' if point.trained_in else 'untrained'}")
         return
     from stabletrain.cli.paths import check_paths
-    from stabletrain.utils.run_folders import output_folder
+    from stabletrain.storage.run_folders import output_folder
 
     output_folder(grid.out, "sweep")
     check_paths(grid.points[0].training)  # a wrong checkpoint fails only its own points
@@ -30,6 +30,6 @@ def sweep(recipe: Recipe, settings: Settings = None, dry_run: DryRun = False, pl
         from stabletrain.cli.planning import plan_points
 
         return plan_points(grid)
-    from stabletrain.cli.sweeping import run_sweep
+    from stabletrain.sweep.run import run_sweep
 
     run_sweep(grid)

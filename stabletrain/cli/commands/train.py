@@ -17,7 +17,7 @@ def train(recipe: Recipe, settings: Settings = None, dry_run: DryRun = False, pl
         print(dump_yaml(config.model_dump()), end="")
         return
     from stabletrain.cli.paths import check_run
-    from stabletrain.utils.run_folders import output_folder
+    from stabletrain.storage.run_folders import output_folder
 
     check_run(config, output_folder(config.out or "", "train"))
     if plan:

@@ -8,8 +8,8 @@ from stabletrain.data.recording.doom import Doom
 from stabletrain.data.recording.doom_recorder import record_to
 from stabletrain.data.recording.gym_recorder import record_environment
 from stabletrain.data.store.writing import store_folder
+from stabletrain.storage.run_folders import locked, output_folder, read_marker, write_marker
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.run_folders import locked, output_folder, read_marker, write_marker
 from stabletrain.utils.terminal import progress_bar, say
 
 

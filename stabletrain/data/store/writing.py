@@ -20,10 +20,10 @@ from stabletrain.data.store.layout import HEADER, INDEX
 from stabletrain.data.store.reading import EpisodeStore
 from stabletrain.data.store.room import naming_a_full_disk, require_room
 from stabletrain.data.store.source import Episode, Preview, Source, checksum, raw_bytes, require_alike
+from stabletrain.storage.outputs import writable
+from stabletrain.storage.run_folders import locked
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest, write_json
-from stabletrain.utils.outputs import writable
-from stabletrain.utils.run_folders import locked
 from stabletrain.utils.terminal import progress_bar
 
 

@@ -22,7 +22,8 @@ def roughen(past: Past, settings: MemorySettings, camera: Camera, noise: Noise) 
 def roughen_scene(past: Past, settings: MemorySettings, noise: Noise) -> Past:
     """The same for poses in scene depths. The newest frames stay as they are, as they do in a rollout."""
     rough, count = _roughen(past, settings, 1, noise), past.frames.shape[1]
-    assert past.poses is not None and rough.poses is not None
+    assert past.poses is not None
+    assert rough.poses is not None
     first = max(0, count - NEWEST)
     frames = torch.cat([rough.frames[:, :first], past.frames[:, first:]], dim=1)
     return replace(rough, frames=frames, poses=torch.cat([rough.poses[:, :first], past.poses[:, first:]], dim=1))

@@ -15,9 +15,9 @@ from stabletrain.data.store import EpisodeStore, Source
 from stabletrain.data.store.caching import cached
 from stabletrain.geometry.scene import Scene
 from stabletrain.geometry.scene_fitting import fit_scene
+from stabletrain.storage.sealed_files import is_sound, sealing
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import to_float
-from stabletrain.utils.sealed_files import is_sound, sealing
 from stabletrain.utils.terminal import say
 from stabletrain.utils.torch_files import tensors_sha256
 

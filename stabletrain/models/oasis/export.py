@@ -9,9 +9,9 @@ from torch import Tensor
 
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.models.weights import write_upstream_pair
+from stabletrain.storage.outputs import writable
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import replacing, write_text
-from stabletrain.utils.outputs import writable
 
 FORMAT = 1  # of the YAML file
 KEPT = ("frame_size", "action_space", "autoencoder", "window", "steps", "camera", "rounding")

@@ -1,0 +1,1 @@
+"""Writing a model and its card for others, in a folder or on the Hub."""

@@ -1,0 +1,136 @@
+"""Runs share the scores of their base and the reference rows, and never get another model's or protocol's."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import LEFT, SIZE, random_frames, scores, tiny_model
+
+import stabletrain
+from stabletrain.config.evaluation import DinoSettings
+from stabletrain.config.methods import MethodSettings
+from stabletrain.evaluation import cache
+from stabletrain.evaluation.measures.per_loop import Measurer, Trial
+from stabletrain.evaluation.protocols.actions import Loop
+from stabletrain.evaluation.sources.rollouts import sampling_identity
+from stabletrain.methods import set_methods
+from stabletrain.metrics.dino import Dino
+from stabletrain.metrics.pixel import Mse
+from stabletrain.models.base import WorldModel
+from stabletrain.utils.pixels import to_float
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def work(monkeypatch, tmp_path):
+    """Turns the cache on, empty, and counts the batches that are drawn and measured."""
+    monkeypatch.setenv(cache.SWITCH, "1")
+    monkeypatch.setenv("STABLETRAIN_CACHE", str(tmp_path / "cache"))
+    calls = Counter()
+    for owner, name in ((WorldModel, "rollout"), (Measurer, "_measure")):
+
+        def counted(*arguments, name=name, real=getattr(owner, name), **options):  # noqa: B008
+            calls[name] += 1
+            return real(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+def numbers(record):
+    return {key: record[key] for key in ("scores", "paths", "checks", "flags", "loops")}
+
+
+def test_a_second_run_reads_its_base_and_references_and_gets_the_same_numbers(cli, recipe, work, monkeypatch):
+    command = ["train", recipe, "train.steps=1", "train.warmup_steps=0", "eval.episodes=3"]
+    cli(*command, "out=control")
+    assert work == {"rollout": 4, "_measure": 6}  # two splits before and after, and two reference rows
+    work.clear()
+    command += ["methods.inverse_prediction=true", "seed=1"]
+    cli(*command, "out=cached")
+    assert work == {"rollout": 2, "_measure": 2}
+    monkeypatch.setenv(cache.SWITCH, "0")
+    cli(*command, "out=plain")
+    cached, plain = scores("cached"), scores("plain")
+    assert numbers(cached) == numbers(plain)
+    assert cached["before"] == plain["before"]
+    assert cached["references"] == plain["references"] != {}
+    first = [scores(f"{run}/evaluations/test-0000000") for run in ("cached", "plain")]
+    assert numbers(first[0]) == numbers(first[1])
+    assert "inverse_prediction" in first[0]["model"]["methods"]
+
+
+def test_whatever_changes_a_models_frames_changes_its_identity(work):
+    changes = [
+        lambda model: None,
+        lambda model: model.action_table.data[0, 0].add_(1e-3),
+        lambda model: model.configure(stabletrain.config.model.ModelSettings(sampler={"steps": 5})),
+        lambda model: set_methods(model, MethodSettings(refinement=True)),
+        lambda model: set_methods(model, MethodSettings(refinement={"sigma": 0.3})),
+        lambda model: set_methods(model, MethodSettings(memory=True)),
+    ]
+    unknown = [
+        lambda model: model.denoiser.register_forward_hook(lambda *_: None),
+        lambda model: setattr(model, "sample", lambda *_: None),
+        lambda model: model.extensions.update({"mine": type("Mine", (torch.nn.Module,), {"__module__": "mine"})()}),
+    ]
+    found = []
+    for change in changes + unknown:
+        change(model := tiny_model())
+        found.append(sampling_identity(model))
+    assert len(set(found[:6]) - {None}) == 6
+    assert found[6:] == [None] * 3
+
+
+def test_a_batch_is_measured_again_if_any_input_differs_or_its_file_is_damaged(work, tmp_path):
+    video = torch.from_numpy(random_frames(3, 3, *SIZE))
+    trial, other = Trial(0, video, Loop(np.stack([LEFT] * 2), 1, 1), video[:1]), video.clone()
+    other[2, 0, 0, 0] += 1
+
+    def measured(trial, overlay=None):
+        return Measurer({"mse": Mse()}, None, None, overlay)([trial], CPU)[0].values
+
+    first = measured(trial)
+    assert measured(trial) == first
+    assert work["_measure"] == 1
+    (file,) = (tmp_path / "cache/scores").iterdir()
+    file.write_bytes(file.read_bytes().replace(b"ws_mse", b"ws_msf"))
+    assert measured(trial) == first
+    assert work["_measure"] == 2
+    assert measured(replace(trial, video=other)) != first
+    measured(replace(trial, truth=video))
+    measured(replace(trial, loop=replace(trial.loop, retraced=0)))
+    measured(trial, torch.eye(*SIZE, dtype=torch.bool))
+    assert work["_measure"] == 6
+
+
+def test_a_users_distance_is_never_cached_and_an_unwritable_cache_is_no_error(work, world, tmp_path):
+    factor, model = [1], tiny_model()
+    data, options = {"path": str(world / "store"), "test_split": 0.5}, {"episodes": 1, "length": 1}
+    mine = {"mine": lambda x, y: factor[0] * (x - y).abs().mean((1, 2, 3))}
+    one = stabletrain.evaluate(model, data, distances=mine, **options).scores["ws_mine"]["discrepancy"]["mean"]
+    factor[0] = 2
+    two = stabletrain.evaluate(model, data, distances=mine, **options).scores["ws_mine"]["discrepancy"]["mean"]
+    assert two == pytest.approx(2 * one)
+    assert one > 0
+    (tmp_path / "cache").mkdir(exist_ok=True)
+    (tmp_path / "cache/scores").write_text("in the way")
+    assert stabletrain.evaluate(model, data, distances=["mse"], **options).scores["ws_mse"]["n"] == 1
+
+
+def test_dino_takes_each_frame_once_and_agrees_with_transformers_own_layers(work):
+    dino, rows = Dino(DinoSettings(size=28)), []
+    a, b = to_float(torch.from_numpy(random_frames(2, 2, 3, *SIZE)))
+    assert Measurer({"dino": dino}, None, None).caches
+    dino.network.register_forward_hook(lambda network, given, output: rows.append(len(output.pooler_output)))
+    home, away, _ = dino.triangle(a, b, a)
+    assert torch.equal(dino.triangle(b.flip(0), a.flip(0), b)[1], away.flip(0))
+    assert sum(rows) == 4
+    assert not home.any()
+    for layer in dino.modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.__class__ = torch.nn.Linear
+    torch.testing.assert_close(away, dino(a, b), atol=1e-5, rtol=1e-4)
