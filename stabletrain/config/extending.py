@@ -48,6 +48,8 @@ def add_section(section: type[Section], name: str, settings: type[Section], swit
     if name in section.model_fields or hasattr(section, name):
         raise UserError(f"{name} is already a setting. Register the plug-in under another name.")
     annotation: Any = Annotated[settings | None, Switch] if switched else settings  # type: ignore[valid-type]
-    default: Any = Field(default=None if switched else settings(), json_schema_extra={"plug-in": True})
+    default: Any = Field(
+        default=None if switched else settings(), description=settings.__doc__, json_schema_extra={"plug-in": True}
+    )
     section.model_fields[name] = FieldInfo.from_annotated_attribute(annotation, default)
     _rebuild(section)

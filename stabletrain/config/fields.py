@@ -105,9 +105,8 @@ class OpenSection(Section):
 
     def _stored(self, values: dict[str, Any]) -> dict[str, Any]:
         fields = type(self).model_fields
-        idle = {
-            name for name, field in fields.items() if field.json_schema_extra and getattr(self, name) == field.default
-        }
+        added = {name: field.default for name, field in fields.items() if field.json_schema_extra}
+        idle = {name for name, default in added.items() if getattr(self, name, default) == default}
         return {name: value for name, value in values.items() if name not in idle}
 
     @model_serializer(mode="wrap")

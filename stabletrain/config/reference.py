@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from importlib import import_module
 
 from pydantic import BaseModel
 
@@ -24,6 +25,7 @@ def _rows(schema: type[BaseModel], prefix: str) -> Iterator[str]:
 
 
 def settings_table() -> str:
+    import_module("stabletrain.methods")  # some of them bring their own settings
     return "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(_rows(Config, ""))
 
 

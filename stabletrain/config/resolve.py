@@ -11,13 +11,14 @@ from stabletrain.config.evaluation import EvalSettings, LoopSettings, ProtocolFi
 from stabletrain.config.fields import NEEDS_PLUG_IN
 from stabletrain.config.keys import known_keys
 from stabletrain.config.limits import over_limits
+from stabletrain.config.methods import MethodSettings
 from stabletrain.config.schema import Config
 from stabletrain.config.text_settings import is_text, parse_value
 from stabletrain.config.yaml_files import read_yaml
 from stabletrain.utils.errors import UserError, suggest
 from stabletrain.utils.files import check_format
 from stabletrain.utils.hub import SCHEME
-from stabletrain.utils.plugins import import_installed
+from stabletrain.utils.plugins import import_for, import_installed
 from stabletrain.utils.resources import bundled, yaml_names
 
 FORMAT = 1
@@ -162,6 +163,8 @@ def with_absolute_paths(config: Config) -> Config:
 def validate(schema: type[Schema], values: dict[str, Any], origin: str = "") -> Schema:
     """Build `schema`, or name every setting that does not fit it or is over its limit."""
     import_installed()
+    if isinstance(methods := values.get("methods"), dict):
+        import_for("stabletrain.methods", methods.keys() - MethodSettings.model_fields.keys())
     problems = dict(over_limits(schema, values))
     try:
         built = schema.model_validate(values)

@@ -65,6 +65,8 @@ class Method(Extension):
     used_at_inference: ClassVar[bool] = False
     changes_network: ClassVar[bool] = False
     """If so, it stays with a checkpoint unless a recipe sets it to `false`."""
+    in_weights: ClassVar[bool] = False
+    """Whether its whole effect lies in the backbone's own weights, so that upstream's sampler keeps it."""
     by_action: ClassVar[tuple[str, ...]] = ()
     """Its weights that have a row for each action."""
 

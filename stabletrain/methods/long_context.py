@@ -12,6 +12,7 @@ class LongContext(Method):
     needs = (LongerContext,)
     used_at_inference = True
     changes_network = True
+    in_weights = True
 
     def __init__(self, model: WorldModel, settings: LongContextSettings, seed: int) -> None:
         super().__init__(model, settings, seed)

@@ -6,8 +6,9 @@ A recipe or a checkpoint never does.
 
 import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib import import_module, metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from stabletrain.utils.errors import UserError, summary
@@ -23,6 +24,13 @@ def import_bundled(package: str, module: str) -> None:
     for folder in pkgutil.iter_modules(import_module(package).__path__):
         if folder.ispkg:
             import_module(f"{package}.{folder.name}.{module}")
+
+
+def import_for(package: str, names: Collection[str]) -> None:
+    """Import one of our packages if it has a file called one of `names`, which then adds its own settings."""
+    spec = find_spec(package) if names else None
+    if spec and any(module.name in names for module in pkgutil.iter_modules(spec.submodule_search_locations)):
+        import_module(package)
 
 
 def import_installed() -> None:
