@@ -22,7 +22,7 @@ from stabletrain.config.recording import Recording
 from stabletrain.data.recording.doom_recorder import cached_recording
 from stabletrain.evaluation.measures import checks
 from stabletrain.evaluation.measures.real_motion import step_motion
-from stabletrain.geometry.overlay import overlay_of
+from stabletrain.fitting.overlay import overlay_of
 from stabletrain.methods.variety import spread
 from stabletrain.metrics.dino import Dino
 from stabletrain.metrics.kid import cubic_kernel

@@ -24,7 +24,7 @@ from stabletrain.evaluation.protocols.starts import Start
 from stabletrain.evaluation.record import Origin, Summary
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.sources.rollouts import Model, Rollouts, sampling_identity
-from stabletrain.geometry.overlay import overlay_of
+from stabletrain.fitting.overlay import overlay_of
 from stabletrain.methods import plug_in_code
 from stabletrain.metrics.distance import Distance
 from stabletrain.metrics.fvd import I3d

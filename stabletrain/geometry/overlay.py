@@ -1,17 +1,13 @@
 """Finding the pixels that are fixed to the screen, such as a HUD, a weapon, a crosshair and letterbox bars."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stabletrain.data.store import EpisodeStore
 from stabletrain.utils.pixels import to_float
 
 FEWEST_FRAMES = 12
-MOST_FRAMES, MOST_EPISODES = 256, 16
+MOST_FRAMES = 256
 AGREEING = 0.9  # the share of frames that must show the same at a fixed pixel
 SAME, EDGE = 0.01, 0.06  # on pixels in [-1, 1]: a difference that is rounding, and one that is an edge
 MOST = 0.4  # if more of the picture than this stays, it is the camera that stands still
@@ -56,16 +52,3 @@ def resized(overlay: Tensor, size: tuple[int, ...] | torch.Size, margin: int = 0
     """The pixels of a frame of `size` that touch the overlay, or lie within `margin` pixels of one that does."""
     covered = F.adaptive_max_pool2d(overlay[None].float(), tuple(size))
     return F.max_pool2d(covered, 2 * margin + 1, 1, margin)[0] > 0
-
-
-def sampled_frames(store: EpisodeStore, episodes: Sequence[int]) -> Tensor:
-    """Frames spread evenly over the first of `episodes`."""
-    ends = store.lengths[list(episodes[:MOST_EPISODES])].cumsum()
-    places = np.unique(np.linspace(0, ends[-1] - 1, MOST_FRAMES).round().astype(int))
-    which = np.searchsorted(ends, places, side="right")
-    frames = [store.frames(episodes[i])[place - ends[i]] for i, place in zip(which, places, strict=True)]
-    return torch.from_numpy(np.stack(frames))
-
-
-def overlay_of(store: EpisodeStore, episodes: Sequence[int]) -> Tensor | None:
-    return find_overlay(sampled_frames(store, episodes))

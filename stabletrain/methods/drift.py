@@ -21,7 +21,7 @@ from torch.nn import functional as F
 from stabletrain.config.methods import DriftSettings
 from stabletrain.config.schedules import value_at
 from stabletrain.data.windows import Clips
-from stabletrain.geometry.overlay import overlay_of
+from stabletrain.fitting.overlay import overlay_of
 from stabletrain.methods.base import Critic, LongStreams, Method, register_method
 from stabletrain.methods.following import following_loss
 from stabletrain.methods.judges import Heads, Shapes, sketch

@@ -15,7 +15,7 @@ from stabletrain.data.recording.simulator import Simulator
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.evaluation.protocols.replay.regions import regions_by_alignment, regions_by_depth
-from stabletrain.geometry.overlay import overlay_of
+from stabletrain.fitting.overlay import overlay_of
 from stabletrain.utils.pixels import shrink
 
 PARTS = {"hud": False, "loose_mouse": False, "look": False, "creatures": 0, "restless": False}

@@ -10,8 +10,8 @@ from support import CSGO, LEFT, RIGHT, store_of
 from torch.nn import functional as F
 
 from stabletrain.data.store import Episode, EpisodeStore
+from stabletrain.fitting.camera import fit_camera
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import fit_camera
 
 DOOM_FOV, DOOM_TURN = 2 * math.degrees(math.atan(4 / 3)), 6
 QUICK = ["train.steps=1", "train.batch_size=1", "eval.every=0", "data.test_split=0.3", "out=run"]

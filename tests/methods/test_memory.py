@@ -14,8 +14,8 @@ from stabletrain.config.methods import MethodSettings
 from stabletrain.data.recording.simulator import Simulator
 from stabletrain.data.store import Episode, EpisodeStore
 from stabletrain.data.windows import Clips
+from stabletrain.fitting.camera import fit_camera
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import fit_camera
 from stabletrain.loading import save_model
 from stabletrain.methods import set_methods
 from stabletrain.methods.memory.bank import Bank

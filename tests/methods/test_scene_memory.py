@@ -11,13 +11,13 @@ import stabletrain
 from stabletrain.config.methods import MethodSettings
 from stabletrain.config.model import ModelSettings
 from stabletrain.data.store import Episode
+from stabletrain.fitting.camera import fit_camera
+from stabletrain.fitting.scene import fit_scene
 from stabletrain.geometry.camera import Camera
 from stabletrain.geometry.depth import Reading
-from stabletrain.geometry.fitting import fit_camera
 from stabletrain.geometry.obstacles import along_walls, outlines
 from stabletrain.geometry.projection import full_poses, pose_matrices
 from stabletrain.geometry.scene import Scene
-from stabletrain.geometry.scene_fitting import fit_scene
 from stabletrain.geometry.tracking import Reference, textures, track
 from stabletrain.loading import save_model
 from stabletrain.methods import set_methods

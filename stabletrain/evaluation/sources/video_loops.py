@@ -20,7 +20,8 @@ from stabletrain.evaluation.protocols.actions import Route
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.sources.video_files import origin_of
 from stabletrain.evaluation.sources.video_layout import Videos
-from stabletrain.geometry.overlay import MOST_FRAMES, find_overlay, overlay_of
+from stabletrain.fitting.overlay import overlay_of
+from stabletrain.geometry.overlay import MOST_FRAMES, find_overlay
 from stabletrain.geometry.stillness import on_one_background
 from stabletrain.metrics.distance import Distance
 from stabletrain.metrics.fvd import I3d

@@ -13,8 +13,8 @@ from stabletrain.config.methods import MemorySettings
 from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.windows import Lookback
+from stabletrain.fitting.camera import fit_camera, require_centred
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import fit_camera, require_centred
 from stabletrain.methods.base import Method, register_method
 from stabletrain.methods.latent_guidance import LatentGuide, Views, fill_gaps
 from stabletrain.methods.memory.augmentation import roughen

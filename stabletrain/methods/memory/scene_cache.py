@@ -13,8 +13,8 @@ from stabletrain.data.codes import CodeCache
 from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.data.store import EpisodeStore, Source
 from stabletrain.data.store.caching import cached
+from stabletrain.fitting.scene import fit_scene
 from stabletrain.geometry.scene import Scene
-from stabletrain.geometry.scene_fitting import fit_scene
 from stabletrain.storage.sealed_files import is_sound, sealing
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import to_float

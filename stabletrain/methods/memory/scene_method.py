@@ -14,8 +14,8 @@ from stabletrain.config.methods import MemorySettings
 from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.windows import Lookback
+from stabletrain.fitting.camera import field_of_view, loop_motion, require_centred
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import field_of_view, loop_motion, require_centred
 from stabletrain.geometry.scene import Scene
 from stabletrain.methods.base import Method
 from stabletrain.methods.latent_guidance import LatentGuide, Views, fill_gaps

@@ -28,8 +28,8 @@ from stabletrain.evaluation.protocols.starts import Start, choose_starts, descri
 from stabletrain.evaluation.record import Summary
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.sources.rollouts import Model
+from stabletrain.fitting.camera import POOR, fit_camera
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import POOR, fit_camera
 from stabletrain.metrics.dino import Dino
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.ranks import Ranks

@@ -8,14 +8,14 @@ from torch.nn import functional as F
 
 from stabletrain.config.actions import ActionSpace
 from stabletrain.data.store import EpisodeStore
+from stabletrain.fitting.camera import EPISODES, fit_camera, opposites_basis
+from stabletrain.fitting.overlay import overlay_of
+from stabletrain.fitting.scene.depth import learn_depth
+from stabletrain.fitting.scene.lens import refine_lens
+from stabletrain.fitting.scene.motion import fit_motion
+from stabletrain.fitting.scene.recordings import Recordings
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.fitting import EPISODES, fit_camera, opposites_basis
-from stabletrain.geometry.overlay import overlay_of
 from stabletrain.geometry.scene import SCREEN, Scene
-from stabletrain.geometry.scene_fitting.depth import learn_depth
-from stabletrain.geometry.scene_fitting.lens import refine_lens
-from stabletrain.geometry.scene_fitting.motion import fit_motion
-from stabletrain.geometry.scene_fitting.recordings import Recordings
 from stabletrain.utils.randomness import generator
 
 FIRST_UNREST = (0.03, 0.03, 0.005, 0.1, 0.1, 0.1)  # allowed until the true one is known

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stabletrain.geometry.fitting import FEWEST_STEPS, regress
+from stabletrain.fitting.camera import FEWEST_STEPS, regress
+from stabletrain.fitting.scene.recordings import Recordings
 from stabletrain.geometry.obstacles import Obstacles, along_walls, outlines
 from stabletrain.geometry.scene import Scene, steps_between
-from stabletrain.geometry.scene_fitting.recordings import Recordings
 from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import generator
 

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from stabletrain.fitting.scene.recordings import Pairs, Recordings
 from stabletrain.geometry.depth import DepthNetwork, Reading
 from stabletrain.geometry.projection import between, carry, sample
 from stabletrain.geometry.scene import Scene, stepped
-from stabletrain.geometry.scene_fitting.recordings import Pairs, Recordings
 from stabletrain.geometry.tracking import MISFIT, Texture, differences, halved, textures
 from stabletrain.utils.randomness import generator
 from stabletrain.utils.soap import Soap

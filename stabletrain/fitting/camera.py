@@ -14,9 +14,10 @@ from scipy.linalg import logm
 
 from stabletrain.config.actions import ActionSpace
 from stabletrain.data.store import EpisodeStore
+from stabletrain.fitting.overlay import overlay_of, sampled_frames
 from stabletrain.geometry.alignment import align_steps
 from stabletrain.geometry.camera import Camera, own_steps
-from stabletrain.geometry.overlay import find_overlay, overlay_of, picture_box, sampled_frames
+from stabletrain.geometry.overlay import find_overlay, picture_box
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import size_text, to_float
 from stabletrain.utils.randomness import generator

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from stabletrain.fitting.scene.recordings import Recordings
 from stabletrain.geometry.scene import Scene
-from stabletrain.geometry.scene_fitting.recordings import Recordings
 from stabletrain.geometry.tracking import Reference, textures, track
 from stabletrain.utils.randomness import generator
 
