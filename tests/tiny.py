@@ -24,7 +24,7 @@ def tiny(backbone):
 
 def remembering(backbone):
     model = tiny(backbone)
-    set_methods(model, MethodSettings(memory=True))
+    set_methods(model, MethodSettings(memory={"scene": False}))
     memory = model.extensions["memory"]
     memory.camera.steps[:2, 3] = torch.tensor([17.0, -17])
     for weight in memory.parameters():

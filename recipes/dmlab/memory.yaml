@@ -2,4 +2,4 @@
 #   stabletrain train dmlab/memory data.path=FOLDER
 extends: dmlab/control
 methods:
-  memory: true
+  memory: {scene: false}

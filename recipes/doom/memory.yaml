@@ -4,7 +4,7 @@ extends: doom/control
 data:
   record: {clearance: 30}  # a model that has never been near a wall walks too slowly there
 methods:
-  memory: true
+  memory: {scene: false}
 train:
   steps: 2000
   lr: 9e-4

@@ -19,6 +19,6 @@ sweep:
     IRP: {methods.inverse_prediction: true}
     LCL+IRP: {methods.long_context.length: 16, methods.inverse_prediction: true}
     Coherence: {methods.coherence: true}
-    Memory: {methods.memory: true}
+    Memory: {methods.memory.scene: false}
   grid:
     methods.refinement: [false, true]

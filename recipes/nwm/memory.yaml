@@ -2,4 +2,4 @@
 #   stabletrain train nwm/memory model.checkpoint=FILE data.path=FOLDER
 extends: nwm/control
 methods:
-  memory: {history: 96, size: 160}
+  memory: {scene: false, history: 96, size: 160}

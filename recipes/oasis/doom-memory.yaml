@@ -2,4 +2,4 @@
 #   stabletrain train oasis/doom-memory
 extends: oasis/doom-control
 methods:
-  memory: true
+  memory: {scene: false}

@@ -2,4 +2,4 @@
 #   stabletrain train oasis/memory data.path=FOLDER
 extends: oasis/control
 methods:
-  memory: {history: 96, size: 160}
+  memory: {scene: false, history: 96, size: 160}

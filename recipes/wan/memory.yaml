@@ -2,4 +2,4 @@
 #   stabletrain train wan/memory model.checkpoint=runs/wan-actions
 extends: wan/control
 methods:
-  memory: true
+  memory: {scene: false}

@@ -38,9 +38,15 @@ class SceneSettings(Section):
     """Give the checkpoint's upsampler a memory too, at full size. It learns when `train.parts` names the upsampler."""
 
 
+_ALWAYS_STORED = {
+    *("size", "poses", "fov", "gate", "warp", "history"),
+    *("revisits", "dropped", "stale", "misaligned", "disguised"),
+}
+
+
 class MemorySettings(Section):
-    scene: Annotated[SceneSettings | None, Switch] = None
-    """Track the camera, learn depth and find the HUD. Otherwise poses are added up, and frames are flat."""
+    scene: Annotated[SceneSettings | None, Switch] = SceneSettings()
+    """Track the camera, learn depth and find the HUD. With `false`, poses are added up, and frames are flat."""
     size: Annotated[int, Field(ge=2, le=1024)] = 96
     """Frames in the bank. Once it is full, each new frame replaces the one most like an older one."""
     poses: Literal["auto", "actions"] = "auto"
@@ -50,7 +56,7 @@ class MemorySettings(Section):
     gate: bool = True
     """Let remembered pixels through to the output, as far as the network's gate opens."""
     warp: bool = True
-    """Allow for walking, by the depth that the network predicts. Otherwise remembered pixels are only turned."""
+    """In flat memory, allow for walking by the depth that the network predicts. Otherwise pixels are only turned."""
     history: Annotated[int, Field(ge=1, le=1024)] = 40
     """Frames before the context that a training window remembers."""
     revisits: Share = 0.5
@@ -64,15 +70,21 @@ class MemorySettings(Section):
     disguised: Share = 0.25
     """Share in which the newer real frames are marked as generated."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _stored_as_flat(cls, values: Any) -> Any:
+        """A stored model or run lists every setting of its memory, but has no `scene` if that is flat."""
+        return {"scene": None} | values if isinstance(values, dict) and values.keys() >= _ALWAYS_STORED else values
+
     @model_serializer(mode="wrap")
-    def _as_before_scenes(self, dump: Any) -> dict[str, Any]:
-        """So that a model without one is described, and so recognised, as it always was."""
+    def _without_unset_scene(self, dump: Any) -> dict[str, Any]:
+        """A model is recognised by its description, so that of a flat memory must stay as it is."""
         return {name: value for name, value in dump(self).items() if name != "scene" or value is not None}
 
     @model_validator(mode="after")
     def _scenes_have_depth(self) -> Self:
         if self.scene and not self.warp:
-            raise ValueError("warp=false is for memory without a scene")
+            raise ValueError("warp=false is for flat memory. Add methods.memory.scene=false")
         return self
 
 
@@ -136,6 +148,8 @@ class MethodSettings(OpenSection):
         return settings
 
     def _stored(self, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("memory"):  # so that a config.yaml still means flat memory once other keys are edited out
+            values["memory"] = {"scene": None} | values["memory"]
         return {name: False if name in self._off else own for name, own in super()._stored(values).items()}
 
     @model_validator(mode="after")

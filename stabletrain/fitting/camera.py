@@ -226,7 +226,6 @@ def fit_camera(
     with_poses = use_poses and store.poses(episodes[0]) is not None
     steps, basis = _measure(store, places, space, with_poses), opposites_basis(space)
     x, across = steps.actions @ basis, fov and 1 / math.tan(math.radians(fov) / 2)
-    earlier = {name: value.clone() for name, value in camera.state_dict().items()}
     camera.load_state_dict(Camera(space.size).state_dict())
     focals, motion = _from_poses(steps, x, camera) if with_poses else _from_frames(steps, x, across)
     across = across or focals[0]
@@ -244,6 +243,4 @@ def fit_camera(
         count = int((steps.actions[:, own] != 0).all(axis=1).sum())
         faults.append(f"no motion was found for {'+'.join(space.loop)}, the loop's action, in {count} step(s) of it")
     text += ". Poses are the data's." if with_poses else ". Poses are added up from the actions."
-    if earlier["steps"].any() and not all(torch.equal(earlier[k], now) for k, now in camera.state_dict().items()):
-        text += " This fit replaces the checkpoint's own, so step 0 differs from the checkpoint."
     return Fit(text, faults, turn_error)

@@ -1,6 +1,6 @@
 """Guiding a latent backbone with pictures. A latent cell is too coarse to warp, so warped pixels are encoded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -36,6 +36,13 @@ def fill_gaps(pictures: Tensor, known: Tensor) -> Tensor:
     total, share = (F.avg_pool2d(own, 2, ceil_mode=True) for own in (pictures * known, known.to(pictures.dtype)))
     coarse = fill_gaps(total / share.clamp(min=1e-6), share > 0)
     return torch.where(known, pictures, F.interpolate(coarse, scale_factor=2)[..., : known.shape[2], : known.shape[3]])
+
+
+def blended(estimate: Tensor, pictures: Tensor, gates: Tensor, order: Iterable[int]) -> Tensor:
+    """`estimate`, moved towards each layer of `pictures` in turn, as far as that layer's gate is open."""
+    for layer in order:
+        estimate = torch.addcmul(estimate, gates[:, layer], pictures[:, layer] - estimate)
+    return estimate
 
 
 class LatentGuide(nn.Module):
@@ -82,8 +89,6 @@ class LatentGuide(nn.Module):
             gates = gates * coverage * self.gated
             if show:
                 show(F.interpolate(gates[:, :, 0], clips.shape[-2:])[:, :, None])
-            for layer in reversed(range(self.layers)):
-                estimate = torch.addcmul(estimate, gates[:, layer], latents[:, layer] - estimate)
-            return estimate
+            return blended(estimate, latents, gates, reversed(range(self.layers)))
 
         return Guidance(self.to_inputs(tokens.movedim(1, -1)).movedim(-1, 1), amend)

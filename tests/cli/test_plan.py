@@ -12,7 +12,7 @@ from stabletrain.evaluation.evaluator import BaseEvaluator
 from stabletrain.training import planning
 from stabletrain.training.module import FineTuner
 
-PARTIAL = ("methods.memory.history=3", "methods.memory.fov=90", "train.trainable=methods", "train.ema=0.9")
+PARTIAL = ("methods.memory={scene: false, history: 3, fov: 90}", "train.trainable=methods", "train.ema=0.9")
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_another_recording_of_the_same_doom_seed_counts_as_trained_on(cli):
 
 def test_false_takes_a_method_off_and_null_keeps_it(cli, recipe, world):
     words = ["train", recipe, "train.steps=1", "eval.every=0"]
-    cli(*words, "methods.memory=true", "methods.long_context.length=6", "out=base")
+    cli(*words, "methods.memory.scene=false", "methods.long_context.length=6", "out=base")
     cli(*words, "model.checkpoint=base", "methods.memory=null", "out=kept")
     assert stabletrain.load("kept").config["methods"].keys() == {"memory", "long_context"}
     off = ["model.checkpoint=base", "methods.memory=false", "methods.long_context=false"]

@@ -70,7 +70,7 @@ def test_whatever_changes_a_models_frames_changes_its_identity(work):
         lambda model: model.configure(stabletrain.config.model.ModelSettings(sampler={"steps": 5})),
         lambda model: set_methods(model, MethodSettings(refinement=True)),
         lambda model: set_methods(model, MethodSettings(refinement={"sigma": 0.3})),
-        lambda model: set_methods(model, MethodSettings(memory=True)),
+        lambda model: set_methods(model, MethodSettings(memory={"scene": False})),
     ]
     unknown = [
         lambda model: model.denoiser.register_forward_hook(lambda *_: None),

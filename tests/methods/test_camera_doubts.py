@@ -15,7 +15,7 @@ from stabletrain.geometry.camera import Camera
 
 DOOM_FOV, DOOM_TURN = 2 * math.degrees(math.atan(4 / 3)), 6
 QUICK = ["train.steps=1", "train.batch_size=1", "eval.every=0", "data.test_split=0.3", "out=run"]
-SCENE = "methods.memory.scene.steps=2"
+FLAT, SCENE = "methods.memory.scene=false", "methods.memory.scene.steps=2"
 
 
 def sliding(folder, shift, poses=None, actions=(LEFT, RIGHT)):
@@ -29,10 +29,10 @@ def sliding(folder, shift, poses=None, actions=(LEFT, RIGHT)):
 @pytest.mark.parametrize(
     ("given", "setting", "fault"),
     [
-        ({"shift": 0}, "methods.memory=true", "no action moves the picture"),
+        ({"shift": 0}, FLAT, "no action moves the picture"),
         ({"shift": 0}, SCENE, "no motion was found for mouse_x_-60"),
-        ({"shift": 2, "poses": np.zeros((9, 5))}, "methods.memory=true", "no motion was found for mouse_x_-60"),
-        ({"shift": 2, "actions": (CSGO.vector(["a"]), CSGO.vector(["d"]))}, "methods.memory=true", "in 0 step(s)"),
+        ({"shift": 2, "poses": np.zeros((9, 5))}, FLAT, "no motion was found for mouse_x_-60"),
+        ({"shift": 2, "actions": (CSGO.vector(["a"]), CSGO.vector(["d"]))}, FLAT, "in 0 step(s)"),
     ],
 )
 def test_a_camera_that_would_not_follow_the_loop_is_refused(cli, recipe, tmp_path, given, setting, fault):
@@ -55,9 +55,7 @@ def padded(doom, folder, rows, columns):
     return f"data.path={store_of(folder / 'store', episodes).folder}"
 
 
-@pytest.mark.parametrize(
-    ("rows", "columns", "setting"), [((13, 13), (0, 0), SCENE), ((1, 1), (24, 24), "methods.memory=true")]
-)
+@pytest.mark.parametrize(("rows", "columns", "setting"), [((13, 13), (0, 0), SCENE), ((1, 1), (24, 24), FLAT)])
 def test_wide_bars_are_left_out_of_the_fit(cli, recipe, doom, tmp_path, rows, columns, setting):
     size = f"model.frame_size=[{30 + sum(rows)},{56 + sum(columns)}]"
     words = [padded(doom, tmp_path, rows, columns), size, setting, "methods.memory.history=2"]
@@ -66,7 +64,7 @@ def test_wide_bars_are_left_out_of_the_fit(cli, recipe, doom, tmp_path, rows, co
     assert [float(number) for number in found.groups()] == pytest.approx([DOOM_FOV, DOOM_TURN], rel=0.06)
 
 
-@pytest.mark.parametrize("setting", ["methods.memory=true", SCENE])
+@pytest.mark.parametrize("setting", [FLAT, SCENE])
 def test_a_bar_on_one_side_is_refused(cli, recipe, doom, tmp_path, setting):
     words = [padded(doom, tmp_path, (0, 26), (0, 0)), "model.frame_size=[56,56]", setting]
     assert "rows 0 to 29" in cli("train", recipe, *words, *QUICK, status=2).err

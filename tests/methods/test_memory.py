@@ -133,7 +133,7 @@ def test_a_full_bank_keeps_the_first_frame_and_the_whole_circle():
 @pytest.fixture
 def remembering():
     model = tiny_model()
-    set_methods(model, MethodSettings(memory={"size": 12}))
+    set_methods(model, MethodSettings(memory={"scene": False, "size": 12}))
     memory = model.extensions["memory"]
     memory.camera.steps[:, 3] = torch.tensor(LEFT - RIGHT) * 20
     return model
@@ -165,8 +165,8 @@ def test_chosen_clips_revisit_more_and_carry_their_true_poses(doom, doom_camera)
     store, merits = EpisodeStore(doom), {}
     for share in (0, 1):
         model = tiny_model()
-        set_methods(model, MethodSettings(memory={"revisits": share, "history": 10}))
-        model.extensions["memory"].camera = doom_camera
+        set_methods(model, MethodSettings(memory={"scene": False, "revisits": share, "history": 10}))
+        model.extensions["memory"].camera.load_state_dict(doom_camera.state_dict())
         lookback = model.extensions["memory"].lookback(store, CSGO, 4)
         clips = Clips(store, range(12), CSGO, 4, lookback=lookback)
         drawn = [clips.draw(generator(number), 6) for number in range(40)]
@@ -183,7 +183,7 @@ def test_the_csgo_recipe_on_recordings_without_poses(cli, reference):
     short = ["train.steps=2", "train.batch_size=2", "eval.episodes=2", "eval.length=3", "eval.distances=mse"]
     short += ["methods.memory.scene.steps=2", "methods.drift=false"]
     said = cli("train", "csgo/memory", *given, *short, "train.workers=0", "wandb.mode=disabled", "out=run").out
-    camera = stabletrain.load("run").extensions["memory"].camera
+    camera = stabletrain.load("run").extensions["memory"].geometry.camera_copy()
     assert "Poses are tracked" in said
     assert any("field of view" in note for note in scores("run")["notes"])
     assert (camera.field_of_view, step(camera, "mouse_x_-60")[3]) == pytest.approx((DOOM_FOV, 6), rel=0.03)

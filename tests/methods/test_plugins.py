@@ -54,7 +54,7 @@ def test_a_backbone_of_ones_own_takes_our_methods(cli, recipe):
     plug_in = example("clip_backbone")
     words = [*plug_in, "train", recipe, "model.checkpoint=null", "model.new.variant=clip", "model.clip.width=8"]
     words += [f"model.frame_size={list(SIZE)}", "methods.inverse_prediction=true", "methods.refinement=true"]
-    words += ["methods.memory.history=3", "train.targets=2", "train.lr=1e-2"]
+    words += ["methods.memory.scene=false", "methods.memory.history=3", "train.targets=2", "train.lr=1e-2"]
     finish(launch(*words, "train.steps=12", "out=whole"))
     for steps in (3, 12):
         finish(launch(*words, f"train.steps={steps}", "out=resumed"))

@@ -158,7 +158,7 @@ def room_model(upsampler=False):
 def remembering(upsampler=False):
     """It knows the lens and the turns, and takes every wall to be at depth 1."""
     model = room_model(upsampler)
-    set_methods(model, MethodSettings(memory={"scene": True}))
+    set_methods(model, MethodSettings(memory=True))
     scene = lens(model.extensions["memory"].scene)
     scene.steps[:, 3], scene.steps[CSGO.names.index("w"), 0] = torch.tensor(LEFT - RIGHT) * 10, 0.05
     scene.unrest.copy_(torch.tensor([0.01, 0.01, 1e-4, 0.05, 0.02, 1e-3]))
@@ -290,9 +290,8 @@ def test_a_short_training_finds_the_camera_and_lowers_the_replay_error(cli, reci
     cli(*[word for word in words if "methods" not in str(word)], "out=control")
     memory, control = (scores(run)["scores"]["seen_mse"]["mean"] for run in ("memory", "control"))
     assert memory < 0.25 * control
-    method = stabletrain.load("memory").extensions["memory"]
-    scene = method.scene
-    assert method.camera.field_of_view == pytest.approx(2 * np.degrees(np.arctan(1 / room.FOCAL)), rel=0.02)
+    scene = stabletrain.load("memory").extensions["memory"].scene
+    assert scene.focal[0] == pytest.approx(room.FOCAL, rel=0.03)
     assert torch.tensor(LEFT) @ scene.steps[:, 3] == pytest.approx(10, rel=0.03)
     assert not scene.world_pixels(margin=1)[HUD].any()
     assert scene.world_pixels().mean() > 0.85
@@ -303,7 +302,7 @@ def test_a_short_training_finds_the_camera_and_lowers_the_replay_error(cli, reci
     assert {name.split(".")[2 if "memory" in name else 0] for name in changed} == {"upsampler", "detail"}
     assert (
         "another design"
-        in cli("train", recipe, *settings[1:3], "model.checkpoint=memory", "methods.memory=true", status=2).err
+        in cli("train", recipe, *settings[1:3], "model.checkpoint=memory", "methods.memory.scene=false", status=2).err
     )
     cli("generate", "memory", "--to", "video.mp4", "--steps", 3)
 

@@ -36,7 +36,7 @@ from stabletrain.models.diffusion_forcing.temporal_network import Temporal
 
 SETTINGS = {
     "long_context": {"length": 8},
-    "memory": {"history": 3, "fov": 90},
+    "memory": {"scene": False, "history": 3, "fov": 90},
     "inverse_prediction": {"share": 0.2},  # so that many steps use no inverse row
 }
 LATENT = sorted(path.stem.removeprefix("tiny_") for path in (ROOT / "tests").glob("tiny_*.py"))

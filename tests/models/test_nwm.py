@@ -66,7 +66,7 @@ def test_an_export_holds_upstreams_tensors_and_keeps_its_licence(cli, autoencode
     assert "under cc-by-nc-4.0" in cli("export", "ours", "--to", "mit", "--licence", "mit", status=2).err
     assert not Path("mit").exists()
 
-    set_methods(again, MethodSettings(memory=True))
+    set_methods(again, MethodSettings(memory={"scene": False}))
     save_model(again, Path("remembering"))
     assert "no memory" in cli("export", "remembering", "--format", "nwm", "--to", "no.pth.tar", status=2).err
 

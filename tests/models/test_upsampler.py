@@ -81,7 +81,7 @@ def test_what_an_upsampler_lacks_is_named(cli, recipe):
     assert "needs frames of 24×32" in cli("train", recipe, *NEW, "train.parts=upsampler", status=2).err
     assert (
         "trains the dynamics"
-        in cli("train", recipe, *NEW, "train.parts=upsampler", "methods.memory=true", status=2).err
+        in cli("train", recipe, *NEW, "train.parts=upsampler", "methods.memory.scene=false", status=2).err
     )
 
 

@@ -17,6 +17,7 @@ EVERYTHING = [
     "methods.reverse_augmentation=true",
     "methods.inverse_prediction.share=0.1",  # so that many steps use no inverse row
     "methods.refinement=true",
+    "methods.memory.scene=false",
     "methods.memory.history=3",
     "methods.coherence=true",
     "train.contexts=pool",

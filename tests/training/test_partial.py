@@ -33,7 +33,7 @@ from stabletrain.models.lora import adaptable_layers, add_adapters, merged
 from stabletrain.training.callbacks.stability import StabilityCallback
 from stabletrain.utils.randomness import Noise
 
-MEMORY = ("methods.memory.history=3", "methods.memory.fov=90")
+MEMORY = ("methods.memory.scene=false", "methods.memory.history=3", "methods.memory.fov=90")
 LORA = ("train.lora.rank=2", "train.lora.alpha=6", "train.ema=0.9")
 SHORT = ("eval.every=0", "train.steps=2")
 
@@ -69,7 +69,7 @@ def test_only_the_methods_weights_are_trained_and_stored_with_the_fitted_camera(
 def test_a_frozen_camera_that_is_fitted_again_is_stored(cli, finished, recipe):
     base = finished("base", *MEMORY, "train.trainable=methods", "train.ema=0.9")
     cli("export", base, "--to", "whole")
-    words = ["model.checkpoint=whole", "methods.memory.history=3", "methods.memory.fov=60", "train.trainable=conv_out"]
+    words = ["model.checkpoint=whole", *MEMORY[:2], "methods.memory.fov=60", "train.trainable=conv_out"]
     cli("train", recipe, *SHORT, *words, "out=run")
     assert changed(whole("run"), whole("whole")) == weights("run").keys() >= {"extensions.memory.camera.focal"}
     assert not [name for name in weights("run") if "conv_out" not in name and "camera" not in name]

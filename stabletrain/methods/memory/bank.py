@@ -1,4 +1,4 @@
-"""A fixed number of earlier frames with their poses, and what they show of a new view."""
+"""The flat geometry's earlier frames with their poses, and what they show of a new view."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from stabletrain.geometry.alignment import points
 from stabletrain.geometry.camera import Camera, axes
+from stabletrain.methods.memory.slots import Slots, view_distances
 from stabletrain.utils.devices import full_precision
 
 LAYERS = 2  # what real frames show, and what generated frames show
@@ -53,21 +54,16 @@ class Recall:
         return (torch.cat([pictures, self.offset], dim=2) * known).flatten(1, 2)
 
 
-class Bank:
+class Bank(Slots):
     def __init__(self, camera: Camera, rows: int, size: int, frame_size: tuple[int, ...], device: torch.device) -> None:
-        height, width = self.frame_size = frame_size
-        self.camera, self.count = camera, 0
+        super().__init__(rows, size, device)
+        self.camera, self.frame_size, (height, width) = camera, frame_size, frame_size
         self.frames = torch.zeros(rows, 3, size, height + 2 * MARGIN, width, device=device)
-        self.size = size
         self.places = torch.zeros(rows, size, 3, device=device)  # in scene depths
         self.axes = torch.zeros(rows, size, 3, 3, device=device)
-        self._rows = torch.arange(rows, device=device)
         self._numbers = torch.arange(1.0, size + 1, device=device)
         middles = (2 * self._numbers - 1) / size - 1
         self._slot_marks = torch.stack([torch.ones_like(middles), middles], dim=1).expand(rows, -1, -1)
-        self.present = torch.zeros(rows, size, dtype=torch.bool, device=device)
-        self.generated = torch.zeros_like(self.present)
-        self.times = torch.zeros(rows, size, device=device)
         lens = torch.cat([camera.focal, camera.focal.new_ones(1)])
         self._to_frame = (lens * lens.new_tensor([1, width / height, 1]))[:, None]
         self._rays = (points(frame_size, device) / lens).T.unflatten(1, frame_size).contiguous()
@@ -78,32 +74,21 @@ class Bank:
         self._centres = torch.cat([centres, torch.ones_like(centres[:1])])
         self._edges = lens.new_tensor([[1, 0, 1], [-1, 0, 1], [0, 1, 1], [0, -1, 1]])
 
-    def _least_useful(self, now: Tensor) -> Tensor:
-        """The slot whose view is most like an older one's, counting real frames higher and far places lower."""
-        marks = torch.cat([self.places - now[:, None], self.axes[..., 2] * self.camera.focal[0]], dim=2)
+    def _worth(self, now: Tensor) -> Tensor:
+        """Least for the view that is most like an older one, counting real frames higher and far places lower."""
+        places = self.places - now[:, None]
         newer = self.times.masked_fill(~self.present, torch.inf)[:, None] >= self.times[:, :, None]
-        apart = torch.cdist(marks, marks, compute_mode="donot_use_mm_for_euclid_dist")
-        spacing = apart.masked_fill_(newer, 1).amin(dim=2)
-        worth = (spacing + 1e-3) * torch.where(self.generated, 1, 8) / (1 + marks[..., :3].square().sum(dim=2))
-        return torch.where(self.present, worth, -1).argmin(dim=1)
+        spacing = view_distances(places, self.axes[..., 2] * self.camera.focal[0]).masked_fill_(newer, 1).amin(dim=2)
+        return (spacing + 1e-3) * torch.where(self.generated, 1, 8) / (1 + places.square().sum(dim=2))
 
     def add(self, frames: Tensor, poses: Tensor, present: Tensor, generated: Tensor) -> None:
         """T frames for each row, (B,T,3,H,W), oldest first."""
         padded = F.pad(frames, (0, 0, MARGIN, MARGIN, 0, 0), mode="replicate")
         if torch.is_grad_enabled() and self.count:  # an earlier target's graph holds the old ones
             self.frames = self.frames.clone()
-        places, count = poses[..., :3] / self.camera.depth, frames.shape[1]
-        times = torch.arange(self.count, self.count + count, device=frames.device).float().expand(len(frames), -1)
-        stores = (self.frames.transpose(1, 2), self.places, self.axes, self.present, self.generated, self.times)
-        pairs = list(zip(stores, (padded, places, axes(poses), present, generated, times), strict=True))
-        if free := max(0, min(count, self.size - self.count)):
-            for store, new in pairs:
-                store[:, self.count : self.count + free] = new[:, :free]
-        for t in range(free, count):
-            slot = self._least_useful(places[:, t])
-            for store, new in pairs:
-                store[self._rows, slot] = new[:, t]
-        self.count += count
+        places = poses[..., :3] / self.camera.depth
+        more = (self.frames.transpose(1, 2), padded), (self.places, places), (self.axes, axes(poses))
+        self._write(places, present, generated, *more)
 
     def _choose(self, projection: Tensor, generated: Tensor) -> Tensor:
         """For each layer and cell, 1 more than the index of the last frame that shows it, or else 0."""
@@ -128,7 +113,7 @@ class Bank:
         offset = [(-4 * own.mT @ gap)[:, :, ::2, 0].tanh(), (distance[..., None] / -HERE).exp()]
         table = torch.cat([(relative * self._to_frame).flatten(2), *offset, self._slot_marks[:, used]], dim=2)
         order = cost.argsort(dim=1, descending=True, stable=True)
-        table = (table * usable[:, :, None])[self._rows[:, None], order]  # the best last; one of zeros shows nothing
+        table = (table * usable[:, :, None])[self.rows[:, None], order]  # the best last; one of zeros shows nothing
         choice = self._choose(table[:, :, :12].unflatten(2, (3, 4)), generated.gather(1, order))
         pixels = choice.index_select(2, self._cell_of_pixel).flatten(1)[:, None].expand(-1, 17, -1)
         pixels = F.pad(table, (0, 0, 1, 0)).mT.contiguous().gather(2, pixels)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from stabletrain.methods.latent_guidance import GAIN, Views
+from stabletrain.methods.latent_guidance import GAIN, Views, blended
 from stabletrain.models.extension import Guidance
 
 HIDDEN = 16
@@ -49,8 +49,6 @@ class PixelGuide(nn.Module):
             gates = (GAIN * logits.float()).tanh()[:, :, None] * (known & self.gated)
             if show:
                 show(gates)
-            for gate, picture in zip(gates.unbind(1), pictures.unbind(1), strict=True):
-                estimate = torch.addcmul(estimate, gate, picture - estimate)
-            return estimate
+            return blended(estimate, pictures, gates, range(gates.shape[1]))
 
         return Guidance(self.to_inputs(planes), amend)

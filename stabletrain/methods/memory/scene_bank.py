@@ -10,6 +10,7 @@ from stabletrain.geometry.depth import Reading
 from stabletrain.geometry.obstacles import COLUMNS, outlines
 from stabletrain.geometry.projection import between, carry
 from stabletrain.geometry.scene import Scene
+from stabletrain.methods.memory.slots import Slots, view_distances
 from stabletrain.utils.pixels import to_float, to_uint8
 
 FIRST_SOURCES, LATEST_SOURCES = 3, 2  # consulted for each layer, beside the newest frame
@@ -68,44 +69,30 @@ class Frames:
         return to_float(self.bytes[self.rows[:, None], slots])
 
 
-class SceneBank:
+class SceneBank(Slots):
     """All but the pictures, which `Frames` holds at each size that is drawn."""
 
     def __init__(self, scene: Scene, rows: int, size: int, device: torch.device) -> None:
-        self.scene, self.size, self.count = scene, size, 0
-        self.rows = torch.arange(rows, device=device)
+        super().__init__(rows, size, device)
+        self.scene = scene
         self.views = torch.eye(4, device=device).repeat(rows, size, 1, 1)
-        self.present = torch.zeros(rows, size, dtype=torch.bool, device=device)
-        self.generated = torch.zeros_like(self.present)
-        self.times = torch.zeros(rows, size, device=device)
         self.maps = torch.zeros(rows, size, 2, *scene.size, dtype=torch.float16, device=device)
         """Inverse depth, and the chance of moving."""
         self.outlines = torch.zeros(rows, size, COLUMNS, 3, device=device)
 
-    def _least_useful(self, now: Tensor) -> Tensor:
-        """The slot that is neither the first nor the latest of its view, sparing real frames and nearby places."""
+    def _worth(self, now: Tensor) -> Tensor:
+        """Least for what is neither the first nor the latest of its view, sparing real frames and nearby places."""
         places = self.views[..., :3, 3] - now[:, None]
-        marks = torch.cat([places, self.views[..., :3, 2] * self.scene.focal[0]], dim=2)
-        apart = torch.cdist(marks, marks, compute_mode="donot_use_mm_for_euclid_dist")
+        apart = view_distances(places, self.views[..., :3, 2] * self.scene.focal[0])
         apart = apart.masked_fill(~self.present[:, None], 1).clamp(max=1)
         later = self.times[:, None] - self.times[:, :, None]
         from_older, from_newer = (apart.masked_fill(side, 1).amin(dim=2) for side in (later >= 0, later <= 0))
         worth = torch.maximum(from_older * torch.where(self.generated, 1, 8), from_newer) + 1e-3
-        return torch.where(self.present, worth / (1 + places.square().sum(dim=2)), -1).argmin(dim=1)
+        return worth / (1 + places.square().sum(dim=2))
 
     def add(self, poses: Tensor, present: Tensor, generated: Tensor) -> Tensor:
         """Make room for T frames in each row, oldest first, and give their slots (B,T)."""
-        rows, count = present.shape
-        times = torch.arange(self.count, self.count + count, device=poses.device).expand(rows, -1)
-        new, slots = (self.scene.views(poses), present, generated, times.float()), times.clone()
-        free = max(0, min(count, self.size - self.count))
-        for part in [slice(0, free), *(slice(t, t + 1) for t in range(free, count))]:
-            if part.stop > free:
-                slots[:, part] = self._least_useful(poses[:, part.start, :3])[:, None]
-            for store, values in zip((self.views, self.present, self.generated, self.times), new, strict=True):
-                store[self.rows[:, None], slots[:, part]] = values[:, part]
-        self.count += count
-        return slots
+        return self._write(poses[..., :3], present, generated, (self.views, self.scene.views(poses)))
 
     def note(self, slots: Tensor, reading: Reading) -> None:
         """Keep what was read from the frames in `slots` (B,K)."""

@@ -10,7 +10,6 @@ import torch
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.methods import MemorySettings
 from stabletrain.data.codes import CodeCache
-from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.data.store import EpisodeStore, Source
 from stabletrain.data.store.caching import cached
 from stabletrain.fitting.scene import fit_scene
@@ -26,10 +25,15 @@ FILE = "scene.npz"
 
 
 def fill_scene(
-    scene: Scene, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, settings: MemorySettings
+    scene: Scene,
+    store: EpisodeStore,
+    episodes: Sequence[int],
+    space: ActionSpace,
+    settings: MemorySettings,
+    use_poses: bool,
 ) -> None:
     assert settings.scene
-    steps, use_poses = settings.scene.steps, settings.poses == "auto" and gives_poses(store)
+    steps = settings.scene.steps
 
     def write(folder: Path) -> None:
         say(f"Memory: learning depth and motion from the recordings once, in {steps:,} steps.")

@@ -1,10 +1,9 @@
 """Scene memory through one rollout or training window: where the camera is, and what the bank shows from there."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,16 +12,15 @@ from stabletrain.geometry.flow import residual_flow
 from stabletrain.geometry.scene import Motion, Scene, steps_between
 from stabletrain.geometry.tracking import Reference, misfit_at, textures, track
 from stabletrain.methods.latent_guidance import Views
+from stabletrain.methods.memory.geometry import Guide, Remembering
 from stabletrain.methods.memory.scene_bank import Frames, SceneBank
 from stabletrain.methods.memory.scene_recall import HINTS, SceneRecall, recall
-from stabletrain.models.extension import Enlarging, Follower, Guidance, Past, Recollection, Watcher
+from stabletrain.models.extension import Enlarging, Guidance, Past
 from stabletrain.utils.devices import full_precision
 from stabletrain.utils.errors import UserError
 
 LOST = 0.6  # if a greater share of a drawn frame's pixels misfit what was recalled, its pose stays as it was guided
 CLEARLY = 0.05  # so it does unless this share more fit another pose: following each small slip would add them up
-Guide = Callable[[Sequence[Views], Sequence[Callable[[Recollection], None]]], Guidance]
-"""From what is recalled of each frame that the backbone draws as one, and the functions of anyone who watches."""
 GuideDetail = Callable[[Views, Tensor], Guidance]
 """From what is recalled at full size, and the small frame that is to be enlarged."""
 
@@ -76,18 +74,16 @@ class FullSizeMemory(Enlarging):
         self.frames.write(frame, self.waiting.popleft()[2])
 
 
-class Tracking(Follower):
+class Tracking(Remembering):
     """In a rollout, each frame is guided at the pose that its action should lead to, and stored at the one it shows.
 
     In training every pose is known in advance, and only the few frames that are consulted have their depth read.
     """
 
     def __init__(self, scene: Scene, size: int, past: Past, guide: Guide, detail: GuideDetail | None) -> None:
-        self.scene, self._guide, self._detail = scene, guide, detail
-        self.watcher: Watcher | None = None
+        super().__init__(past, guide)
+        self.scene, self._detail = scene, detail
         self.full: FullSizeMemory | None = None
-        self.guided: list[_Guided] = []
-        self.seen, self.active = 0, past.present.any(dim=1, keepdim=True)
         (rows, count), device = past.present.shape, past.frames.device
         self.trains = past.actions is None
         with _geometry(device):
@@ -116,7 +112,9 @@ class Tracking(Follower):
     def _read(self, slots: Tensor) -> None:
         self.bank.note(slots, self.scene.read(self.frames.read(slots).flatten(0, 1)))
 
-    def _recall(self, action: Tensor) -> Views:
+    @torch.no_grad()
+    @full_precision()
+    def _recall(self, action: Tensor) -> tuple[Views, _Guided]:
         scene, before = self.scene, self.guided[-1].motion if self.guided else self.motion
         if self.trains:
             motion = before.corrected(self.coming.pop(0))
@@ -127,20 +125,8 @@ class Tracking(Follower):
         if self.trains:
             self._read(slots)
         found = recall(scene, view, self.bank.sources(view, slots))
-        spread = scene.spread(steps_between(before.pose, motion.pose))
-        self.guided.append(_Guided(motion, spread, found, _views(found, self.frames)))
-        return self.guided[-1].views
-
-    def guide(self, action: Tensor) -> Guidance:
-        return self.guide_latent(action[:, None])
-
-    def guide_latent(self, actions: Tensor) -> Guidance:
-        first = self.seen + len(self.guided)
-        with _geometry(actions.device):
-            views = [self._recall(action) for action in actions.unbind(1)]
-        tells = [partial(self.watcher, first + n) for n in range(len(views))] if self.watcher else []
-        with torch.autocast(actions.device.type, enabled=False):
-            return self._guide(views, tells)
+        views = _views(found, self.frames)
+        return views, _Guided(motion, scene.spread(steps_between(before.pose, motion.pose)), found, views)
 
     def _shown_pose(self, frame: Tensor, guided: _Guided) -> Tensor:
         """By aligning the frame with the first layer. That is old where the camera returns, which undoes any drift."""
@@ -153,18 +139,16 @@ class Tracking(Follower):
         is_elsewhere = (misfit < LOST) & (misfit < misfit_at(scene.views, known, drawn, pose) - CLEARLY)
         return torch.where(is_elsewhere[:, None], shown, pose)
 
-    def see(self, frame: Tensor, generated: bool) -> None:
-        guided = self.guided.pop(0)
+    def _store(self, frame: Tensor, guided: _Guided, generated: Tensor) -> None:
         with _geometry(frame.device):
             frame = frame.float()
             self.motion = guided.motion if self.trains else guided.motion.corrected(self._shown_pose(frame, guided))
-            slots = self.bank.add(self.motion.pose[:, None], self.active, torch.full_like(self.active, generated))
+            slots = self.bank.add(self.motion.pose[:, None], self.active, generated)
             self.frames.write(frame, slots[:, 0])
             self.reading = self.scene.read(frame)
             self.bank.note(slots, self.reading)
         if self.full:
             self.full.waiting.append((guided.found.first_layer(), guided.views.pictures[:, 0], slots[:, 0]))
-        self.seen += 1
 
     def enlarging(self, frames: Tensor) -> Enlarging | None:
         if self._detail is None:
@@ -175,10 +159,3 @@ class Tracking(Follower):
             )
         self.full = FullSizeMemory(Frames(frames, self.first_slots, self.bank.size), self._detail)
         return self.full
-
-    def watch(self, watcher: Watcher) -> bool:
-        self.watcher = watcher
-        return True
-
-    def retract(self) -> None:
-        self.guided.clear()
