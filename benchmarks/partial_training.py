@@ -26,7 +26,8 @@ from stabletrain.loading import save_model
 from stabletrain.models.base import WorldModel
 from stabletrain.models.diamond.checkpoint import from_agent
 from stabletrain.training.callbacks.checkpoints import step_file_content
-from stabletrain.training.module import FineTuner, StepCallback
+from stabletrain.training.callbacks.steps import StepCallback
+from stabletrain.training.module import FineTuner
 from stabletrain.training.prepare import prepare
 
 RELEASED_SHAPES = Path(__file__).parents[1] / "tests/vectors/diamond/csgo-released-shapes.json"

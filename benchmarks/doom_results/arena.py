@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 from arena_runs import (
+    BASELINES,
     FROM_FOUR,
     LONG,
     METHODS,
+    NOISED,
     OFF_PATH,
     REFINED,
     REPLAY,
@@ -17,6 +19,7 @@ from arena_runs import (
     TURN_8,
     UPSAMPLED,
     WALL,
+    guided,
     refined,
     replay_of,
     runs,
@@ -76,6 +79,20 @@ def replay_table(out: Path) -> Rows:
         gap = change(result, results["Control"], SEEN) if name in results.keys() - {"Control"} else "-"
         others = [short(result.scores[score]) for score in ("unseen_lpips", "replay_lpips")]
         rows.append([name, cell(result.scores[SEEN]), gap, *others, flags_at(result, result.length)])
+    return rows
+
+
+def baselines_table(out: Path) -> Rows:
+    named = {name: (name, None) for name in BASELINES} | {"History guidance": (NOISED, guided)}
+    rows = [
+        ["", "Turn: WS-LPIPS", "Less the control's", "Its flags", "Replay: LPIPS", "Less the control's", "Its flags"]
+    ]
+    for title, (name, own) in named.items():
+        rows.append([title])
+        for course, score in ((TURN, WS), (REPLAY, "replay_lpips")):
+            result, control = read(out, f"Baselines, {name}", course, own), read(out, "Baselines, Control", course)
+            gap = "-" if title == "Control" else change(result, control, score)
+            rows[-1] += [cell(result.scores[score]), gap, flag_text(result)]
     return rows
 
 
@@ -156,6 +173,7 @@ TABLES = {
     "turn": turn_table,
     "replay": replay_table,
     "long": long_table,
+    "baselines": baselines_table,
     "differences": differences_table,
     "seeds": seeds_table,
     "loops": loops_table,

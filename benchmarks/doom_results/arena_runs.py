@@ -34,6 +34,13 @@ METHODS = {
     "LCL+IRP": [(*CONTROL, LCL, IRP)],
     "Memory": [MEMORY, UPSAMPLER],
 }
+NOISED = "Noised contexts"
+BASELINES = {
+    "Control": [CONTROL],
+    "Error recycling": [(*CONTROL, "methods.error_recycling=true")],
+    "Anchor frame": [(*CONTROL, "methods.anchor_frame=true")],
+    NOISED: [(*CONTROL, "model.noise.context=true", "model.sampler.s_cond=0.03")],
+}
 WITH_LONG_RUNS, REFINED, SEEDED = ("Base", "No drift", "Control", "Memory"), ("Control", "LCL", "IRP"), (1, 2)
 RETRAINED = {
     "Plain memory, without a scene": ("methods.memory.scene=false",),
@@ -44,6 +51,10 @@ RETRAINED = {
 
 def refined(model: WorldModel) -> None:
     set_methods(model, MethodSettings(**model.config["methods"] | {"refinement": True}))
+
+
+def guided(model: WorldModel) -> None:
+    set_methods(model, MethodSettings(**model.config["methods"] | {"history_guidance": True}))
 
 
 def no_tracking(model: WorldModel) -> None:
@@ -104,4 +115,9 @@ def runs() -> list[Run]:
         for name, recipe in (("Memory", MEMORY), ("Control", CONTROL))
         for seed in SEEDED
     ]
-    return sorted([*table, *parts, *seeds], key=lambda run: -len(run.scorings))
+    baselines = [
+        Run(f"Baselines, {name}", stages, [Scoring(course, own) for course in (TURN, REPLAY) for own in changes])
+        for name, stages in BASELINES.items()
+        for changes in [(None, guided) if name == NOISED else (None,)]
+    ]
+    return sorted([*table, *parts, *seeds, *baselines], key=lambda run: -len(run.scorings))

@@ -22,7 +22,7 @@ def _costs(config: Config, folder: Path, seed: int) -> tuple[float, dict[tuple[s
     """The seconds of a step, and of a loop by its split and by whether the model is the base."""
     run = prepare(config, folder / f"run-{seed}")
     module, train = run.module.to(DEVICE), config.train
-    module.pool.frames = module.pool.frames.to(DEVICE)
+    module.streams.change(lambda pool: pool.to(DEVICE))
     samples, optimizer = StreamSamples(module.clips, train, seed), build_optimizer(module.model, train, {})
     drawn, steps, loops = iter(range(10**6)), [], {}
 

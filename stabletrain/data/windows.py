@@ -60,7 +60,10 @@ class Clips:
         padding: str = "zeros",
         rewindings: Sequence[Rewinding] = (),
         lookback: Lookback | None = None,
+        history: int = 0,
     ) -> None:
+        """With a `history`, each window begins so many frames before its context, and `lookback` must be given."""
+        self.history = history
         self.store = store
         self.episodes = np.array(episodes)
         self.space = space
@@ -78,7 +81,7 @@ class Clips:
     @property
     def past(self) -> int:
         """The frames that a window has before its targets."""
-        return self.context + (self.lookback.frames if self.lookback else 0)
+        return self.context + max(self.history, self.lookback.frames if self.lookback else 0)
 
     @property
     def most_targets(self) -> int:
@@ -96,10 +99,8 @@ class Clips:
         return self._draw_forward(rng, targets)
 
     def trail(self, clip: Clip) -> np.ndarray:
-        """The clip's positions, after those of the lookback."""
-        return np.concatenate(
-            [clip.frames[0] + np.arange(-(self.lookback.frames if self.lookback else 0), 0), clip.frames]
-        )
+        """The clip's positions, after those of the lookback or the history."""
+        return np.concatenate([clip.frames[0] + np.arange(self.context - self.past, 0), clip.frames])
 
     def _draw_forward(self, rng: np.random.Generator, targets: int) -> Clip:
         """Uniformly among all stretches of `targets` frames that follow at least one real frame."""
@@ -145,25 +146,34 @@ class Clips:
             return clip.actions[start - 1 : start] * ~clip.inverse[start - 1]
         return self._actions(clip.episode, clip.frames[:1] - 1) * (clip.frames[0] > 0)
 
+    def _frames(self, episode: int, positions: np.ndarray) -> np.ndarray:
+        if not self.with_pixels:
+            return np.zeros((len(positions), 3, 0, 0), np.uint8)
+        return np.asarray(self.store.frames(episode)[positions.clip(0)])
+
     def window(self, clip: Clip, start: int, targets: int) -> dict[str, np.ndarray]:
         """The arrays for part of a clip. `grey` marks the frames that the model must see as zeros."""
-        stop = start + self.context + targets
-        positions = clip.frames[start:stop]
-        earlier = {}
+        trail = self.trail(clip)[start : start + self.past + targets]
+        if self.history:  # the recording leads up to the clip
+            before = clip.frames[0] + np.arange(-self.history, 0)
+            parts = (
+                (before, clip.frames),
+                (self._actions(clip.episode, before), clip.actions),
+                (np.zeros(self.history, bool), clip.inverse),
+            )
+            clip = Clip(clip.episode, *map(np.concatenate, parts))
+        stop = start + self.history + self.context + targets
+        positions, earlier = clip.frames[start:stop], {}
         if back := self.lookback:
-            trail = self.trail(clip)[start : stop + back.frames]
             earlier = {
-                "older": np.asarray(self.store.frames(clip.episode)[trail[: back.frames].clip(0)]),
+                "older": self._frames(clip.episode, trail[: -len(positions)]),
                 "present": trail[:-targets] >= 0,
                 **({"poses": back.poses(clip.episode, trail.clip(0))} if back.poses else {}),
             }
         if self.codes:
             earlier["codes"] = self.codes.read(clip.episode, positions.clip(0))
-        frames = np.zeros((len(positions), 3, 0, 0), np.uint8)
-        if self.with_pixels:
-            frames = np.asarray(self.store.frames(clip.episode)[positions.clip(0)])
         return earlier | {
-            "frames": frames,
+            "frames": self._frames(clip.episode, positions),
             "grey": (positions < 0) & (self.padding == "zeros"),
             "actions": clip.actions[start : stop - 1],
             "before": self._before(clip, start),

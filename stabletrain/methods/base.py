@@ -16,6 +16,7 @@ from stabletrain.config.methods import MethodSettings
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.windows import Clips, Lookback, Rewinding
 from stabletrain.models.base import WorldModel
+from stabletrain.models.batches import Prediction, Windows
 from stabletrain.models.extension import Extension
 from stabletrain.utils.plugins import claim
 from stabletrain.utils.randomness import Noise
@@ -57,18 +58,36 @@ class Critic(nn.Module, ABC):
 
 
 class Method(Extension):
-    """Building one attaches it to `model`. It keeps no reference, so that the model can own it."""
+    """A change to how a model trains or draws. Override the hooks that you need.
 
+    Building one attaches it to `model`. It keeps no reference, so that the model can own it. Its parameters and buffers
+    are saved and resumed with the model's.
+    """
+
+    _declares_hooks = True
     needs: ClassVar[tuple[type, ...]] = ()
-    """The `capabilities` that a backbone must have for it."""
+    """The `capabilities` that a backbone must have for it, beside those that its hooks imply."""
     needs_training: ClassVar[bool] = True
+    """If not, `evaluate` may turn it on."""
     used_at_inference: ClassVar[bool] = False
+    """Whether exports keep it. A hook that acts in rollouts sets this."""
+    reads_pixels: ClassVar[bool] = False
+    """Whether a latent backbone's batches must have their pixels too. A hook that is given them sets this."""
     changes_network: ClassVar[bool] = False
     """If so, it stays with a checkpoint unless a recipe sets it to `false`."""
     in_weights: ClassVar[bool] = False
     """Whether its whole effect lies in the backbone's own weights, so that upstream's sampler keeps it."""
     by_action: ClassVar[tuple[str, ...]] = ()
     """Its weights that have a row for each action."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        implied = {
+            "used_at_inference": cls.has("follow", "revise", "denoise", "choose_context"),
+            "reads_pixels": cls.has("penalty", "alter_batch", "loss", "observe"),
+        }
+        for name in (name for name, is_implied in implied.items() if is_implied and name not in vars(cls)):
+            setattr(cls, name, True)
 
     def __init__(self, model: WorldModel, settings: Any, seed: int) -> None:
         super().__init__()
@@ -111,9 +130,24 @@ class Method(Extension):
         return {}
 
     @property
-    def penalises(self) -> bool:
-        """Whether it has a `penalty`, for which a latent backbone must decode its estimates with gradients."""
-        return type(self).penalty is not Method.penalty
+    def history(self) -> int:
+        """How many frames before the usual context training offers to `choose_context`, at most."""
+        return 32
+
+    def alter_batch(self, batch: Windows, noise: Noise) -> Windows:
+        """Change each training batch before the model sees it, as with `batch.with_context`."""
+        return batch
+
+    def loss(self, batch: Windows, prediction: Prediction) -> dict[str, Tensor]:
+        """Further terms by name, each with a value for each row, or their mean. They are added up, and logged."""
+        return {}
+
+    def observe(self, batch: Windows, prediction: Prediction) -> Tensor:
+        """Anything (B, …) about each row of a training batch, for `update`."""
+        raise NotImplementedError
+
+    def update(self, observed: Tensor) -> None:
+        """After each step, change the method's own buffers. `observed` has the whole step's rows, on every rank."""
 
     def penalty(self, estimates: Tensor, previous: Tensor, targets: Tensor, true_previous: Tensor) -> Tensor | float:
         """A further loss. All are (B,3,H,W); `previous` is the frame before each target, as the model saw it."""

@@ -11,13 +11,11 @@ from stabletrain.config.methods import InversePredictionSettings
 from stabletrain.data.windows import Rewinding
 from stabletrain.methods.base import Method, register_method
 from stabletrain.models.base import WorldModel
-from stabletrain.models.capabilities import ActionTable
 from stabletrain.utils.randomness import Noise
 
 
 @register_method("inverse_prediction", InversePredictionSettings)
 class InversePrediction(Method):
-    needs = (ActionTable,)
     by_action = ("table",)
 
     def __init__(self, model: WorldModel, settings: InversePredictionSettings, seed: int) -> None:
@@ -40,7 +38,13 @@ class InversePrediction(Method):
         if not model.action_space.opposites:
             return {}
         names, cosines = self.similarity(model)
-        return {"inverse_similarity": {"actions": names, "cosines": cosines.tolist()}}
+        words = {
+            "title": "Inverse embeddings",
+            "text": "If inverse prediction has worked, each action resembles the inverse of its opposite.",
+            "x_label": "inverse embedding",
+            "y_label": "ordinary embedding",
+        }
+        return {"inverse_similarity": words | {"rows": names, "columns": names, "values": cosines.tolist()}}
 
     @torch.no_grad()
     def similarity(self, model: WorldModel) -> tuple[list[str], Tensor]:

@@ -6,15 +6,12 @@ from torch import Tensor
 
 from stabletrain.config.methods import RefinementSettings
 from stabletrain.methods.base import Method, register_method
-from stabletrain.models.capabilities import Revising
 from stabletrain.utils.randomness import Noise
 
 
 @register_method("refinement", RefinementSettings)
 class Refinement(Method):
-    needs = (Revising,)
     needs_training = False
-    used_at_inference = True
 
     def revise(self, frame: Tensor, resample: Callable[[Tensor, float], Tensor], noise: Noise) -> Tensor:
         sigma = self.settings.sigma

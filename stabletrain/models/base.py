@@ -103,11 +103,57 @@ class WorldModel(ModelMixin, ConfigMixin, ABC):
         """How much `upsample` enlarges frames, or None where the checkpoint has no upsampler."""
         return None
 
+    @property
+    def knows_noisy_contexts(self) -> bool:
+        """Whether it trains on noised contexts, and can be told their level."""
+        return False
+
+    @property
+    def latent_channels(self) -> int:
+        """Of a frame as the network takes it."""
+        return 3
+
+    @property
+    def encodes_frames_alone(self) -> bool:
+        """Whether `encode` gives a code for each frame, which depends on no other, and so can be cached."""
+        return False
+
+    def encode(self, frames: Tensor) -> Tensor | None:
+        """The codes of clips (B,T,3,H,W) in [-1, 1], or None from a backbone that takes them as they are."""
+        return None
+
+    def pin(self, settings: ModelSettings) -> None:
+        """Before training: find what it needs beside its weights, and record that, so that nothing else is taken."""
+
     def followers(self, past: Past | None, noise: Noise | None = None) -> list[Follower]:
         return [hook.follow(past, noise) for hook in self.hooks() if past and hook.follows]
 
     def hooks(self) -> Iterator[Extension]:
         return (module for module in self.extensions.values() if isinstance(module, Extension))
+
+    @property
+    def chooser(self) -> Extension | None:
+        """The method that chooses the context, if there is one."""
+        return next((hook for hook in self.hooks() if hook.has("choose_context")), None)
+
+    def chosen(self, seen: int) -> list[int]:
+        """Which of `seen` frames are the context."""
+        length, chooser = self.context_length, self.chooser
+        if seen <= length or chooser is None:
+            return list(range(max(0, seen - length), seen))
+        places = list(chooser.choose_context(seen, length))
+        if len(places) != length or places != sorted(places) or places[0] < 0 or places[-1] != seen - 1:
+            raise UserError(
+                f"{type(chooser).__name__}.choose_context({seen}, {length}) gave {places}. It must give {length} "
+                f"numbers from 0 up, in order, that end on {seen - 1}."
+            )
+        return places
+
+    def chosen_in(self, windows: Windows, target: int) -> tuple[Tensor, Tensor]:
+        """Rows (B,1) and places (B,n) that index the context of the frame at the place `target` of `windows`."""
+        counts = [seen + target - windows.known for seen in windows.seen or ()]
+        places = torch.tensor([[target - count + place for place in self.chosen(count)] for count in counts])
+        return torch.arange(len(counts), device=self.device)[:, None], send(places, self.device)
 
     def configure(self, settings: ModelSettings) -> None:
         """Lay the user's sampler and noise settings over the checkpoint's."""
@@ -154,7 +200,7 @@ class WorldModel(ModelMixin, ConfigMixin, ABC):
 
     @abstractmethod
     def _start(self, frames: Tensor, actions: Tensor, noise: Noise) -> World:
-        """Begin from `frames_needed` frames in [-1, 1] and the action vectors between them."""
+        """Begin from `frames_needed` frames, or all if a method chooses the context, in [-1, 1] and their actions."""
 
     def noise(self, seed: Seed, rows: int, purpose: str) -> Noise:
         """One seed gives each row its own draws; a seed per row makes a row independent of its batch."""
@@ -206,7 +252,7 @@ class WorldModel(ModelMixin, ConfigMixin, ABC):
                 f"{rows} rows of {count} frames need {rows}×{count - 1} actions between them, "
                 f"not {size_text(vectors.shape[:2])}."
             )
-        index = torch.arange(count - self.frames_needed(count), count)
+        index = torch.arange(count - max(self.frames_needed(count), count if self.chooser else 0), count)
         idle = torch.from_numpy(self.action_space.vector()).to(vectors).expand(rows, 1, -1)
         context = to_float(real[:, index.clamp(min=0)].to(self.device))
         between = torch.cat([idle, vectors], dim=1)[:, index[1:].clamp(min=0)]

@@ -1,7 +1,7 @@
 """What a backbone is given in training, and what it gives back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -10,9 +10,9 @@ from stabletrain.models.extension import Past
 Seed = int | Sequence[int]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Windows:
-    """A training batch. The frames after the first `context_length` are the targets."""
+    """A training batch: B clips of L frames, of which the first `known` are context, and the other k the targets."""
 
     frames: Tensor
     """(B, L, 3, H, W) in [-1, 1]. H and W are 0 where there are `codes`, and nothing needs the pixels."""
@@ -36,12 +36,35 @@ class Windows:
     """(B, context_length) bool: the context frames that the model drew itself."""
     before: Tensor | None = None
     """(B, 1, A): the action that led to the first frame, or zeros where none is known."""
-    wants_estimates: bool = False
-    """A latent backbone fills in `Prediction.estimates` only if this is set, since it must decode with gradients."""
-    wants_frames: bool = False
-    """Likewise for `Prediction.frames`."""
-    wants_codes: bool = False
-    """Likewise for `Prediction.codes`."""
+    channels: int = 3
+    """C: those of a frame or, with `codes`, of a latent, with which a code begins."""
+    known: int = 0
+    """It is above `context_length` only where a method chooses the context. 0 stands for `context_length`."""
+    seen: Sequence[int] | None = None
+    """Where a method chooses the context: for each row, how many of the newest known frames it chooses from."""
+
+    def _split(self) -> tuple[Tensor, int]:
+        states = self.frames if self.codes is None else self.codes
+        return states, 1 + (self.known - 1) * (states.shape[1] - 1) // self.actions.shape[1]
+
+    @property
+    def context(self) -> Tensor:
+        """(B,n,C,h,w): the known frames as the backbone takes them, which is as pixels or as latents."""
+        states, count = self._split()
+        return states[:, :count, : self.channels]
+
+    @property
+    def targets(self) -> Tensor:
+        """The frames to be predicted, in the same form."""
+        states, count = self._split()
+        return states[:, count:, : self.channels]
+
+    def with_context(self, context: Tensor) -> "Windows":
+        """The same batch with another `context`."""
+        states, count = self._split()
+        states = states.clone()
+        states[:, :count, : self.channels] = context
+        return replace(self, frames=states) if self.codes is None else replace(self, codes=states)
 
 
 @dataclass
@@ -54,5 +77,15 @@ class Prediction:
     """(B, k, 3, H, W): the denoised targets, with gradients."""
     frames: Tensor
     """The same as the sampler would emit them, without gradients. Under `unroll`, what later targets saw instead."""
-    codes: Tensor | None = None
-    """(B, k, ·, h, w): those frames as a latent backbone will see them in a later context."""
+    levels: Tensor | None = None
+    """(B, k): each target's noise, as a ratio σ to its signal. None if the backbone does not tell it."""
+
+    @property
+    def denoised(self) -> Tensor:
+        """The estimates in the form of `Windows.targets`. For a latent backbone, this needs no decoding."""
+        return self.estimates
+
+    @property
+    def codes(self) -> Tensor:
+        """`frames` as the backbone will take them in a later context."""
+        return self.frames

@@ -1,12 +1,12 @@
 """What a backbone may offer beyond `WorldModel`'s core. Each class is one capability, and names what needs it.
 
-A backbone has a capability if it defines all of its members. Inheriting from the class says so, and has them checked.
+A backbone has a capability if it inherits from the class.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from torch import Tensor, nn
 
@@ -54,7 +54,13 @@ class Guided(ABC):
 class Revising:
     """For refinement. Its `World` draws through `steering.draw`, with a sampler that can start from a given frame."""
 
-    revises: ClassVar[bool] = True
+
+class Steerable:
+    """For a method's `denoise`. Its sampler gets each estimate through `given.steer`, where that is set."""
+
+
+class AnyContext:
+    """For a method's `choose_context`. `FrameModel` has it, and so does a latent backbone that draws single frames."""
 
 
 class HiddenKernels(ABC):
@@ -129,25 +135,17 @@ class UpstreamFiles(ABC):
 Capability = TypeVar("Capability")
 
 
-def _lacking(model: nn.Module, capability: type) -> list[str]:
-    members = [name for name in vars(capability) if not name.startswith("_")]
-    # A property is not called, so that a fault in it is not taken for its absence.
-    found = (
-        getattr(type(model), name) if hasattr(type(model), name) else getattr(model, name, None) for name in members
-    )
-    return [name for name, member in zip(members, found, strict=True) if member is None or member is False]
-
-
-def provides(model: nn.Module, capability: type) -> bool:
-    return not _lacking(model, capability)
+def provides(model: nn.Module, capability: type[Capability]) -> TypeGuard[Capability]:
+    return isinstance(model, capability)
 
 
 def require(model: Any, capability: type[Capability], setting: str) -> Capability:
     """`model`, as one with the capability that `setting` needs; or an error that says what it lacks."""
-    if lacking := _lacking(model, capability):
+    if not isinstance(model, capability):
+        members = ", ".join(name for name in vars(capability) if not name.startswith("_"))
         raise UserError(
-            f"{setting}: {type(model).__name__} does not provide for it, as it lacks the capability "
-            f"{capability.__name__} ({', '.join(lacking)}). Leave that setting out."
+            f"{setting}: {type(model).__name__} does not provide for it, as it does not inherit the capability "
+            f"{capability.__name__}{f' ({members})' if members else ''}. Leave that setting out."
         )
     return model
 

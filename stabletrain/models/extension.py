@@ -1,9 +1,9 @@
 """The points at which a method can change what a backbone computes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -100,15 +100,37 @@ class Follower(ABC):
         return False
 
 
+Denoiser = Callable[[Tensor, Tensor, float], Tensor]
+"""From a noisy frame (B,C,h,w), its context (B,n,C,h,w) and the context's noise level, the clean frame's estimate.
+
+On every backbone, a frame at the level σ is the clean one plus σ times standard noise, and a clean context has the
+level 0. Frames are pixels in [-1, 1], or latents.
+"""
+
+
 class Extension(nn.Module):
     """By default it changes nothing."""
 
+    _declares_hooks = True  # and so has only their defaults
     follows: ClassVar[bool] = False
     """Whether it has a `follow`. Defining one sets this."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.follows = cls.follows or cls.follow is not Extension.follow
+        cls.follows = cls.follows or cls.has("follow")
+
+    @classmethod
+    def has(cls, *hooks: str) -> bool:
+        """Whether it overrides any of these."""
+        own = (vars(kind) for kind in cls.__mro__ if issubclass(kind, Extension))
+        return any(hook in members for members in own for hook in hooks if "_declares_hooks" not in members)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        """A buffer may have grown in training, so it takes the stored size."""
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if (stored := state_dict.get(prefix + name)) is not None and stored.shape != buffer.shape:
+                setattr(self, name, buffer.new_empty(stored.shape))
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
 
     @property
     def for_upsampler(self) -> nn.Module | None:
@@ -118,6 +140,19 @@ class Extension(nn.Module):
     def embed_actions(self, embedded: Tensor, actions: Tensor, inverse: Tensor) -> Tensor:
         """In training, replace the embeddings (B, n, D) of `actions` (B, n, A)."""
         return embedded
+
+    def choose_context(self, seen: int, length: int) -> Sequence[int]:
+        """Which `length` of the `seen` frames so far are the context, in training and in rollouts.
+
+        It is asked only once there are more than `length`. Count from 0, in order, and end on the newest, `seen - 1`.
+        """
+        return range(seen - length, seen)
+
+    def denoise(
+        self, denoiser: Denoiser, noisy: Tensor, context: Tensor, context_level: float, level: float, noise: Noise
+    ) -> Tensor:
+        """Replace each estimate (B,C,h,w) that the sampler of a rollout asks for. `level` is the σ of `noisy`."""
+        return denoiser(noisy, context, context_level)
 
     def revise(self, frame: Tensor, resample: Callable[[Tensor, float], Tensor], noise: Noise) -> Tensor:
         """Replace a sampled frame. `resample(x, σ)` runs the sampler from x at level σ, conditions alike."""

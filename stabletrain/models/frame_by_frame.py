@@ -11,12 +11,13 @@ from torch import Tensor
 from stabletrain.models import steering
 from stabletrain.models.base import World, WorldModel, checked_frames
 from stabletrain.models.batches import Prediction, Windows
-from stabletrain.models.capabilities import ActionTable
+from stabletrain.models.capabilities import ActionTable, AnyContext
 from stabletrain.models.extension import Guidance
 from stabletrain.utils.randomness import Noise
 
-Learned = tuple[Tensor, Tensor, Tensor]
-"""For one target: each row's error (B,), its estimate with gradients, and the frame as a rollout would emit it."""
+Learned = tuple[Tensor, Tensor, Tensor] | tuple[Tensor, Tensor, Tensor, Tensor]
+"""For one target: each row's error (B,), its estimate with gradients, the frame as a rollout would emit it, and perhaps
+its noise level σ (B,)."""
 
 
 @dataclass
@@ -29,13 +30,15 @@ class Given:
     """Embedded, (B, n, D). Action i is taken at context frame i, so the last one leads to the new frame."""
     guidance: Sequence[Guidance]
     """Empty unless the backbone is `Guided`."""
+    steer: steering.Steer | None = None
+    """None unless the backbone is `Steerable`."""
 
 
 def stacked(targets: Sequence[Learned]) -> Prediction:
     return Prediction(*(torch.stack(column, dim=1) for column in zip(*targets, strict=True)))
 
 
-class FrameModel(WorldModel, ActionTable):
+class FrameModel(WorldModel, ActionTable, AnyContext):
     """A subclass has `context_length`, `action_table`, `learn` and `sample`."""
 
     @abstractmethod
@@ -58,11 +61,15 @@ class FrameModel(WorldModel, ActionTable):
         embedded = self.hooked_actions(self.embed(windows.actions), windows)
         n, frames = self.context_length, list(windows.frames.unbind(1))
         results, followers = [], self.followers(windows.past, noise)
-        for t in range(n, len(frames)):
-            if t > n:
+        for t in range(windows.known or n, len(frames)):
+            if results:
                 steering.remember(followers, frames[t - 1][:, None], generated=unroll)
             guidance = steering.guide(followers, windows.actions[:, t - 1 : t])[0]
-            given = Given(torch.stack(frames[t - n : t], dim=1), embedded[:, t - n : t], guidance)
+            if windows.seen is None:
+                given = Given(torch.stack(frames[t - n : t], dim=1), embedded[:, t - n : t], guidance)
+            else:
+                places = self.chosen_in(windows, t)
+                given = Given(torch.stack(frames[:t], dim=1)[places], embedded[places], guidance)
             results.append(self.learn(frames[t], self.prepare(given), noise, windows))
             if unroll:
                 frames[t] = results[-1][2]
@@ -74,20 +81,25 @@ class FrameModel(WorldModel, ActionTable):
 
 class FrameWorld(World):
     def __init__(self, model: FrameModel, frames: Tensor, actions: Tensor, noise: Noise) -> None:
-        self.model, self.context, self.noise = model, frames, noise
-        self.actions = actions  # between the context frames: one fewer than those
+        self.model, self.noise = model, noise
+        # The context and the actions within it. If a method chooses the context, they are all that there have been.
+        self.frames, self.actions = list(frames.unbind(1)), list(actions.unbind(1))
 
     @torch.no_grad()
     def step(self, action: Any) -> Tensor:
         model, extra = self.model, self.noise.branch("revise")
-        vectors = model.step_actions(action, len(self.context))[:, None]
-        actions = torch.cat([self.actions, vectors], dim=1)
+        self.actions.append(model.step_actions(action, len(self.frames[0])))
+        places = model.chosen(len(self.frames))
+        context, actions = (torch.stack([own[t] for t in places], dim=1) for own in (self.frames, self.actions))
+        steer = steering.steer(model.hooks(), self.noise.branch("denoise"))
 
         def sample(guides: steering.Guides) -> tuple[Tensor, steering.Resample]:
-            given = model.prepare(Given(self.context, model.embed(actions), guides[0]))
+            given = model.prepare(Given(context, model.embed(actions), guides[0], steer))
             return model.sample(given, self.noise)[:, None], lambda x, sigma: model.sample(given, extra, (x, sigma))
 
-        frames = steering.draw(self.followers, model.hooks(), vectors, sample, extra)
+        frames = steering.draw(self.followers, model.hooks(), actions[:, -1:], sample, extra)
         steering.remember(self.followers, frames, generated=True)
-        self.context, self.actions = torch.cat([self.context[:, 1:], frames], dim=1), actions[:, 1:]
+        self.frames.append(frames[:, 0])
+        if not model.chooser:
+            del self.frames[0], self.actions[0]
         return checked_frames(frames[:, 0])

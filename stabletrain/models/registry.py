@@ -15,7 +15,6 @@ from stabletrain.models.foreign_files import flat_tensors, inner_network, known_
 from stabletrain.models.weights import unwrapped
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.plugins import import_bundled, import_installed
-from stabletrain.utils.torch_files import read_torch_file
 
 import_bundled("stabletrain.models", "checkpoint")  # each registers its backbone
 
@@ -102,9 +101,3 @@ def from_upstream(content: Any, path: Path, with_moments: bool) -> tuple[WorldMo
         raise UserError(f"train.continue_moments: the moments of {path} cannot be taken over. Unset it.")
     model, origin = backbone.build(found, path)
     return model, origin + where, backbone.moments(content, path) if with_moments and backbone.moments else {}
-
-
-def read_upstream(path: Path, with_moments: bool) -> tuple[WorldModel, str, Moments]:
-    """A backbone's own checkpoint or run folder."""
-    file = checkpoint_file(path)
-    return from_upstream(read_torch_file(file, "a checkpoint"), file, with_moments)

@@ -1,10 +1,11 @@
 """The one loop by which methods steer any backbone, in training and in rollouts: guide, sample, revise, remember."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 
 from torch import Tensor
 
-from stabletrain.models.extension import Extension, Follower, Guidance
+from stabletrain.models.extension import Denoiser, Extension, Follower, Guidance
 from stabletrain.utils.randomness import Noise
 
 Guides = Sequence[Sequence[Guidance]]
@@ -13,6 +14,21 @@ Resample = Callable[[Tensor, float], Tensor]
 """From noised frames and their σ, frames sampled again under the same conditions."""
 Sample = Callable[[Guides], tuple[Tensor, Resample | None]]
 """Draws frames (B,k,3,H,W), and says how they could be sampled again, stacked as (B,3k,H,W), if they can."""
+Steer = Callable[[Denoiser, Tensor, Tensor, float, float], Tensor]
+"""A sampler calls it in place of a `Denoiser`: with that, its three arguments, and the level of the noisy frame."""
+
+
+def steer(hooks: Iterable[Extension], noise: Noise) -> Steer | None:
+    """Through the `denoise` of each method that has one. A later method's wraps an earlier one's."""
+    steering = [hook for hook in hooks if hook.has("denoise")]
+
+    def steered(denoiser: Denoiser, noisy: Tensor, context: Tensor, context_level: float, level: float) -> Tensor:
+        def around(inner: Denoiser, hook: Extension) -> Denoiser:
+            return lambda *arguments: hook.denoise(inner, *arguments, level, noise)
+
+        return reduce(around, steering, denoiser)(noisy, context, context_level)
+
+    return steered if steering else None
 
 
 def guide(followers: Sequence[Follower], actions: Tensor) -> Guides:

@@ -44,13 +44,14 @@ def assign_weights(model: nn.Module, tensors: Mapping[str, Tensor], origin: Path
     if tensors.keys() != wanted.keys():
         names = {plain_name(key): key for key in wanted}  # a network may itself have parts that are called `module`
         tensors = {names.get(key, key): tensor for key, tensor in unwrapped(tensors).items()}
+    growing = {key for key, tensor in wanted.items() if key.startswith("extensions.") and not tensor.numel()}
     misfits = {
         "missing": sorted(wanted.keys() - tensors.keys()),
         "unexpected": sorted(tensors.keys() - wanted.keys()),
         "of another shape": [
             f"{key}, {tuple(tensors[key].shape)} for our {tuple(wanted[key].shape)}"
             for key in wanted
-            if key in tensors and wanted[key].shape != tensors[key].shape
+            if key in tensors and wanted[key].shape != tensors[key].shape and key not in growing
         ],
     }
     if found := [f"{len(keys)} {misfit} (such as {keys[0]})" for misfit, keys in misfits.items() if keys]:

@@ -24,7 +24,8 @@ from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.kept import base_to_keep, has_local_autoencoder
 from stabletrain.models.partial_weights import named_tensors
 from stabletrain.training.callbacks.checkpoints import step_file_content
-from stabletrain.training.module import FineTuner, StepCallback
+from stabletrain.training.callbacks.steps import StepCallback
+from stabletrain.training.module import FineTuner
 from stabletrain.training.prepare import Prepared, prepare
 from stabletrain.utils.devices import scoring_device
 from stabletrain.utils.errors import UserError
@@ -171,7 +172,8 @@ def training_cost(config: Config, out: Path) -> Cost:
     module.settings, watch = train.model_copy(update=share), _Stopwatch(run, counts)
     replace(run.launch, devices=1).trainer(module.settings, TIMED_STEPS + 1, [watch]).fit(module)
 
-    checkpoint = watch.checkpoint + (module.pool.frames.nbytes * (ranks - 1) // ranks if module.pool else 0)
+    pools = module.streams.pools.values() if module.streams else ()
+    checkpoint = watch.checkpoint + sum(pool.nbytes for pool in pools) * (ranks - 1) // ranks
     model = _model_size(module)
     saves = math.ceil(train.steps / train.save_every)
     # Step 0's checkpoint has no optimizer state yet, and lasts only in a run of few saves.

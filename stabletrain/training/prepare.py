@@ -24,7 +24,6 @@ from stabletrain.loading import open_model
 from stabletrain.methods import attached, plug_in_code, set_methods
 from stabletrain.models.base import Moments, WorldModel
 from stabletrain.models.capabilities import HiddenKernels, require, select_parts
-from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.partial_weights import Partial, Start
 from stabletrain.storage.run_folders import read_marker
 from stabletrain.training import resume
@@ -75,7 +74,7 @@ def _calibrate(model: WorldModel, dataset: Dataset) -> list[str]:
     return findings
 
 
-def _cached_codes(model: LatentModel, dataset: Dataset) -> CodeCache:
+def _cached_codes(model: Any, dataset: Dataset) -> CodeCache:
     """They are encoded once every rank has started."""
     cache = CodeCache(dataset.store, model.codec.identity())
     cache.require_room(dataset.splits.train, model.encode(torch.zeros(1, 1, 3, *model.frame_size)).nbytes)
@@ -88,11 +87,13 @@ def _clips(config: Config, model: WorldModel, dataset: Dataset) -> Clips:
     lookbacks = [lookback for method in methods if (lookback := method.lookback(store, space, context))]
     if len(lookbacks) > 1:
         raise UserError("Two of the methods have a `lookback`, and training windows can serve one. Turn one off.")
-    lookback = next(iter(lookbacks), Lookback(0) if any(method.follows for method in methods) else None)
-    clips = Clips(store, dataset.splits.train, space, context, config.train.padding, rewindings, lookback)
+    history = max((method.history for method in methods if method.has("choose_context")), default=0)
+    looks_back = any(method.follows or method.has("choose_context") for method in methods)
+    lookback = next(iter(lookbacks), Lookback(0) if looks_back else None)
+    clips = Clips(store, dataset.splits.train, space, context, config.train.padding, rewindings, lookback, history)
     for rewinding in rewindings:  # fails now if the data has nothing to rewind
         clips.draw_rewound(generator("trial"), config.train.targets, rewinding)
-    if isinstance(model, LatentModel) and model.codec.stride == 1 and config.data.cache_latents:
+    if model.encodes_frames_alone and config.data.cache_latents:
         clips.codes = _cached_codes(model, dataset)
     return clips
 
@@ -199,9 +200,7 @@ def prepare(config: Config, out: Path | None) -> Prepared:
         opened = _resume(config, earlier) if earlier and checkpoint_files(earlier.out) else _begin(config)
         opened.model.check_training(config.train)
         tuner = fine_tuner_for(config, opened.model)
-        if isinstance(opened.model, LatentModel):
-            opened.model.change_codec(reference=config.model.autoencoder or opened.model.codec.reference)
-            opened.model.pin_codec()
+        opened.model.pin(config.model)
         select_parts(opened.model, config.train.parts)
         if config.train.optimizer == "muon":
             require(opened.model, HiddenKernels, "train.optimizer=muon")

@@ -17,9 +17,9 @@ from stabletrain.training.callbacks.logging import Journal, TrainingLog
 from stabletrain.training.callbacks.progress import ProgressDisplay
 from stabletrain.training.callbacks.signals import Interruption
 from stabletrain.training.callbacks.stability import StabilityCallback, read_best, result_folder
+from stabletrain.training.callbacks.steps import StepCallback
 from stabletrain.training.callbacks.wandb.dashboard import Dashboard
 from stabletrain.training.launch import current_ranks
-from stabletrain.training.module import StepCallback
 from stabletrain.training.prepare import Prepared, prepare
 from stabletrain.training.sharding.turns import TURNS
 from stabletrain.utils.errors import RunError

@@ -95,7 +95,7 @@ class WindowSamples(Dataset[dict[str, Any]]):
 class StreamSamples(WindowSamples):
     """Each sample is the next `train.targets` frames of a longer clip, a stream. A place visits its streams in turn.
 
-    `age` says how many frames of its stream the model has generated. Those frames are in `StreamPool`.
+    `age` says how many frames of its stream the model has generated. Those frames are in `Streams`.
     """
 
     def __init__(

@@ -66,6 +66,7 @@ def test_an_autoencoder_learns_resumes_exactly_and_is_never_changed_once_finishe
     ],
 )
 def test_a_wrong_autoencoder_setting_is_refused_before_anything_is_written(cli, setting, said):
+    write_data("csgo", "w")
     assert said in cli(*AUTOENCODER, setting, "out=run", status=2).err
     assert not Path("run").exists()
 

@@ -22,11 +22,11 @@ from support import (
     wait_for,
     weights,
 )
+from wandb_files import read_history
 
 import stabletrain
 from stabletrain.loading import save_model
 from stabletrain.storage.run_folders import locked
-from stabletrain.training.callbacks.wandb.run_file import read_history
 
 STATEFUL = [
     "train.ema=0.9",
@@ -35,6 +35,7 @@ STATEFUL = [
     "train.pool.streams=2",
     "methods.inverse_prediction=true",
     "methods.long_context.length=5",
+    "methods.memory.scene=false",
     "methods.memory.history=6",
     "methods.coherence=true",
 ]

@@ -8,9 +8,10 @@ from stabletrain.config.model import ModelSettings
 from stabletrain.config.training import TrainSettings
 from stabletrain.data.store import Episode
 from stabletrain.data.windows import Clips
+from stabletrain.models import Prediction
 from stabletrain.models.batches import Windows
-from stabletrain.training.pool import StreamPool
 from stabletrain.training.samples import BatchPlan, StreamSamples
+from stabletrain.training.streams import PIXELS, Streams
 from stabletrain.utils.pixels import to_float, to_uint8
 from stabletrain.utils.randomness import Noise
 
@@ -25,13 +26,13 @@ def streams(tmp_path):
 
 def test_a_stream_sees_its_own_predictions_of_the_right_frames(tmp_path):
     """The stand-in model predicts frame t as t + 100."""
-    samples, pool, ages = streams(tmp_path)(), StreamPool(TRAIN, 4, (2, 2)), []
+    samples, pool, ages = streams(tmp_path)(), Streams(TRAIN, 4, 4, 0, (2, 2), None), []
     for step in range(200):
         batch = torch.utils.data.default_collate([samples[2 * step + place] for place in (0, 1)])
-        seen = to_uint8(pool.substitute(to_float(batch["frames"]), batch["index"], batch["age"]))
+        seen = to_uint8(pool.substitute(PIXELS, to_float(batch["frames"]), batch["index"], batch["age"]))
         for own, real, age in zip(seen, batch["frames"], batch["age"].tolist(), strict=True):
             assert (own - real)[:, 0, 0, 0].tolist() == [100 * (back <= age) for back in (4, 3, 2, 1)] + [0]
-        pool.advance(batch["index"], to_float(batch["frames"][:, 4:] + 100))
+        pool.advance(batch["index"], Prediction(None, None, to_float(batch["frames"][:, 4:] + 100)))
         ages.append(batch["age"].max().item())
     assert max(ages[:6]) == 0
     assert max(ages) == 6

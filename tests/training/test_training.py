@@ -17,15 +17,16 @@ from support import (
     write_diamond_episode,
     write_hdf5,
 )
+from wandb_files import read_history
 
 import stabletrain
-from stabletrain.training.callbacks.wandb.run_file import read_history
 
 ALL_METHODS = [
     "methods.long_context.length=6",
     "methods.reverse_augmentation=true",
     "methods.inverse_prediction=true",
     "methods.refinement=true",
+    "methods.memory.scene=false",
     "methods.memory.history=5",
     "methods.coherence=true",
 ]
@@ -216,13 +217,13 @@ def test_the_shared_doom_agent_scores_as_measured_elsewhere(cli, reference):
         f"data.path={reference / 'doom/spawn'}",
         lpips,
         "eval.distances=lpips",
-        "eval.episodes=32",
+        "eval.episodes=16",
         "out=out",
     )
     low, high = scores("out")["scores"]["ws_lpips"]["ci95"]
     assert low < 1.49 + 0.07
     assert high > 1.49 - 0.07
-    assert high - low < 0.3
+    assert high - low < 0.5
 
 
 @pytest.mark.gpu

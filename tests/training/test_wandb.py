@@ -10,9 +10,8 @@ import pytest
 import wandb.cli.cli
 from click.testing import CliRunner
 from support import finish, launch, rows, wait_for
+from wandb_files import read_history
 from wandb_server import WandbServer
-
-from stabletrain.training.callbacks.wandb.run_file import read_history
 
 SMALL = ["out=run", "eval.episodes=2"]
 
@@ -72,18 +71,14 @@ def test_a_server_that_is_down_at_the_start_gets_everything_later(cli, recipe, s
     assert_has_every_row_once(server)
 
 
-def test_offline_folders_sync_into_one_curve_after_a_kill_and_with_no_parser(cli, recipe, server, monkeypatch):
+def test_offline_folders_sync_into_one_curve_after_a_kill(cli, recipe, server):
     command = ["train", recipe, *SMALL, "wandb.mode=offline"]
     cli(*command, "train.steps=3")
     process = launch(*command, "train.steps=12", start_new_session=True)
     wait_for(Path("run/checkpoints/step-0000009.ckpt").exists, process)
     os.killpg(process.pid, signal.SIGKILL)
     finish(process, None)
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            "stabletrain.training.callbacks.wandb.run_file._records", None
-        )  # as if W&B had changed its format
-        said = cli(*command, "train.steps=12").out
+    said = cli(*command, "train.steps=12").out
     assert "W&B could not" not in said
     stored = [row for path in sorted(Path("run").glob("wandb/offline-*/*.wandb")) for row in read_history(path)]
     assert [row["_step"] for row in stored] == list(range(len(stored)))

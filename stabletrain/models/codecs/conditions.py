@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from stabletrain.models.steering import Guides
+from stabletrain.models.extension import Denoiser
+from stabletrain.models.steering import Guides, Steer
 
 
 @dataclass
@@ -26,6 +27,18 @@ class Conditions:
     """For each new latent frame, the guidance of each follower. Without memory, each is empty."""
     before: Tensor | None = None
     """(B, 1, A): the action that led to the first context frame. It is None or zeros where that begins the clip."""
+    steer: Steer | None = None
+    """Set in a rollout, for a `Steerable` backbone, if a method has a `denoise`."""
+
+    def steered(self, estimate: Denoiser, z: Tensor, signal: float, level: float) -> Tensor:
+        """The methods' estimate for `z` (B,C,h,w), which is `signal` times a frame at the noise `level`.
+
+        `estimate` is the backbone's own, from such a `z`, a context and its level.
+        """
+        assert self.steer
+        return self.steer(
+            lambda noisy, *context: estimate(signal * noisy, *context), z / signal, self.context, 0, level
+        )
 
     def guided_inputs(self) -> Tensor | None:
         """What to add to the first layer's tokens of the new frames: (B, k, F, h/patch, w/patch), or None."""

@@ -51,10 +51,11 @@ class LatentModel(WorldModel, ActionTable, Guided, Revising):
         """The side of the square of latent cells that one token stands for."""
 
     @abstractmethod
-    def learn(self, targets: Tensor, given: Conditions, noise: Noise) -> tuple[Tensor, Tensor]:
+    def learn(self, targets: Tensor, given: Conditions, noise: Noise) -> tuple[Tensor, ...]:
         """Noise and denoise `targets` (B,k,C,h,w), each of which follows the context and the targets before it.
 
-        Gives errors (B,·) whose mean is the loss, and estimates of the targets with gradients.
+        Gives errors (B,·) whose mean is the loss, estimates of the targets with gradients, and perhaps their noise
+        levels σ (B,k).
         """
 
     @abstractmethod
@@ -98,6 +99,14 @@ class LatentModel(WorldModel, ActionTable, Guided, Revising):
         if new.reference == old.reference or not is_reachable(str(new.reference)):
             new.kept = old.kept
         self.codec = new
+
+    @property
+    def encodes_frames_alone(self) -> bool:
+        return self.codec.stride == 1
+
+    def pin(self, settings: ModelSettings) -> None:
+        self.change_codec(reference=settings.autoencoder or self.codec.reference)
+        self.pin_codec()
 
     def pin_codec(self) -> None:
         """Open the autoencoder, check that it fits, and record its hash, so that no other is taken for it later."""

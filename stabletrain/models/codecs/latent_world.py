@@ -28,9 +28,11 @@ class LatentWorld(World):
     def __init__(self, model: Any, frames: Tensor, actions: Tensor, noise: Noise) -> None:
         """`model` is a `LatentModel`."""
         self.model, self.noise, self.stride = model, noise, model.codec.stride
-        frames = frames[:, -model.context_length :]
+        frames = frames if model.chooser else frames[:, -model.context_length :]
         self.context = Context(model.encode(frames), frames)
         self.before: Tensor | None = None
+        # For a method that chooses the context: every frame's code, and the action that led to it.
+        self._history = list(zip(self.context.codes.unbind(1), [None, *actions.unbind(1)], strict=False))
         self._keep_actions(actions)
         self.taken, self.finished = actions[:, :0], 0
         self.draft: _Draft | None = None
@@ -41,6 +43,13 @@ class LatentWorld(World):
         self.between = actions[:, dropped:]
         if dropped:
             self.before = actions[:, dropped - 1 : dropped]
+        if self.model.chooser and len(self._history) > self.model.context_length:
+            codes, (before, *between) = zip(
+                *(self._history[t] for t in self.model.chosen(len(self._history))), strict=True
+            )
+            self.context = Context(torch.stack(codes, dim=1), self.context.frames)
+            self.between = torch.stack(between, dim=1) if between else self.between
+            self.before = None if before is None else before[:, None]
 
     def _noise(self, purpose: str) -> Noise:
         return Noise([(*key, self.finished, purpose) for key in self.noise.keys], self.noise.device)
@@ -55,7 +64,10 @@ class LatentWorld(World):
         )
         own, inverse = (torch.zeros(x.shape[:2], dtype=torch.bool, device=x.device) for x in (context, actions))
         guides = [[follower.guide_latent(plan) for follower in self.followers]]
-        given = model.prepare(Conditions(context, own, actions, inverse, model.embed(actions), guides, self.before))
+        steer = steering.steer(model.hooks(), self._noise("denoise"))
+        given = model.prepare(
+            Conditions(context, own, actions, inverse, model.embed(actions), guides, self.before, steer)
+        )
         latent = model.sample(given, self._noise("sampler"))
         for extension in model.hooks():
             latent = extension.revise(latent, lambda x, sigma: model.sample(given, extra, (x, sigma)), extra)
@@ -64,6 +76,8 @@ class LatentWorld(World):
     def _finish(self, draft: _Draft) -> None:
         steering.remember(self.followers, draft.frames, generated=True)
         self.context = self.context.followed_by(self.model, draft.latent, draft.frames)
+        if self.model.chooser:
+            self._history.append((self.context.codes[:, -1], draft.plan[:, 0]))
         self._keep_actions(torch.cat([self.between, draft.plan], dim=1))
         self.taken, self.draft, self.finished = self.taken[:, :0], None, self.finished + 1
 

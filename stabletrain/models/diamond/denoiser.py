@@ -1,17 +1,17 @@
 """EDM's preconditioning around the network, and DIAMOND's training loss."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from stabletrain.models.diamond import single_frame
 from stabletrain.models.diamond.network import Network
 from stabletrain.models.extension import Guidance
 from stabletrain.models.runner import Runner
+from stabletrain.models.steering import Steer
 from stabletrain.utils.randomness import Noise
 
 Coefficients = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -27,6 +27,7 @@ class Conditions:
     sigma_context: Tensor | None = None
     """(B,), or None for a clean context."""
     guidance: Sequence[Guidance] = ()
+    steer: Steer | None = None
 
 
 def quantise(x: Tensor) -> Tensor:
@@ -81,10 +82,7 @@ class Denoiser(nn.Module):
         context = given.context / self.diffusion["sigma_data"]
         inputs = [guidance.inputs for guidance in given.guidance]
         arguments = (c_noise, context, c_context, given.actions, *inputs)
-        network: Callable[..., Any] = self.inner_model.output_and_features
-        if single_frame.applies(x):
-            network = partial(single_frame.output_and_features, self.inner_model)
-        output, features = self.runner(network, c_in * x, *arguments)
+        output, features = self.runner(self.inner_model.output_and_features, c_in * x, *arguments)
         for guidance in given.guidance:
             estimate = c_skip * x + c_out * output
             output = output + (guidance.amend(estimate, features) - estimate) / c_out
@@ -93,7 +91,15 @@ class Denoiser(nn.Module):
     def forward(self, x: Tensor, sigma: Tensor, given: Conditions) -> Tensor:
         """D."""
         _, c_skip, c_out, _ = self._coefficients(sigma, x)
-        return quantise(c_skip * x + c_out * self.network_output(x, sigma, given))
+        if given.steer is None:
+            return quantise(c_skip * x + c_out * self.network_output(x, sigma, given))
+
+        def denoiser(noisy: Tensor, context: Tensor, level: float) -> Tensor:
+            own = replace(given, context=context.flatten(1, 2), sigma_context=one_level(level, x) if level else None)
+            return c_skip * noisy + c_out * self.network_output(noisy, sigma, own)
+
+        levels = (getattr(own, "level", 0.0) for own in (given.sigma_context, sigma))
+        return quantise(given.steer(denoiser, x, given.context.unflatten(1, (-1, 3)), *levels))
 
     def context_draw(self, noise: Noise, channels: int, *size: int) -> Tensor:
         """Normal draws for a stacked context. Those of the newest frames do not depend on its length."""
@@ -114,8 +120,8 @@ class Denoiser(nn.Module):
         first_step: tuple[Tensor, float] | None = None,
         guidance: Sequence[Guidance] = (),
         state: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """Each row's mean squared error in F, (B,), and its estimate of the target before quantising.
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's mean squared error in F, (B,), its estimate of the target before quantising, and its σ.
 
         `first_step` marks rows that get the sampler's start, unit noise at this σ. A noised target would leak
         into the estimate, and has σ times the noise that the sampler begins with. With `state`, they get
@@ -137,4 +143,4 @@ class Denoiser(nn.Module):
         _, c_skip, c_out, _ = self._coefficients(sigma, x)
         output = self.network_output(x, sigma, given)
         errors = (output - (target - c_skip * x) / c_out).square().mean(dim=(1, 2, 3))
-        return errors, c_skip * x + c_out * output
+        return errors, c_skip * x + c_out * output, sigma

@@ -22,11 +22,12 @@ from stabletrain.models.capabilities import (
     NewActions,
     RestorableContext,
     Revising,
+    Steerable,
     TrainableUpsampler,
     Upsampling,
     UpstreamFiles,
 )
-from stabletrain.models.diamond import presets, single_frame
+from stabletrain.models.diamond import presets
 from stabletrain.models.diamond.denoiser import Conditions, Denoiser, quantise
 from stabletrain.models.diamond.export import write_agent
 from stabletrain.models.diamond.options import TITLE, DiamondSettings, NewUpsampler, SamplerChoices, UNetShape
@@ -68,6 +69,7 @@ class DiamondModel(
     RestorableContext,
     Guided,
     Revising,
+    Steerable,
     HiddenKernels,
     NewActions,
     Upsampling,
@@ -127,6 +129,10 @@ class DiamondModel(
     def upsampler_channels(self) -> int:
         assert self.upsampler
         return self.upsampler.inner_model.conv_in.out_channels
+
+    @property
+    def knows_noisy_contexts(self) -> bool:
+        return self.denoiser.diffusion["noise_context"]
 
     @property
     def sampler(self) -> Sampler:
@@ -230,23 +236,21 @@ class DiamondModel(
         return self.denoiser(noisy, torch.as_tensor(sigma).to(ones) * ones, given)
 
     def prepare(self, given: Given) -> Conditions:
-        return Conditions(_stack(given.context), given.actions, guidance=given.guidance)
+        return Conditions(_stack(given.context), given.actions, guidance=given.guidance, steer=given.steer)
 
     def learn(self, target: Tensor, given: Conditions, noise: Noise, windows: Windows) -> Learned:
         rows = windows.sampled
         if rows is not None and windows.sampler_step is not None:
             return learn_in_sampler(self.denoiser, target, given, noise, self.sampler, rows, windows.sampler_step)
         first_step = None if rows is None else (rows, self.sampler.sigma_max)
-        errors, estimate = self.denoiser.loss(target, given.context, given.actions, noise, first_step, given.guidance)
-        return errors, estimate, quantise(estimate.detach())
+        errors, estimate, sigma = self.denoiser.loss(
+            target, given.context, given.actions, noise, first_step, given.guidance
+        )
+        return errors, estimate, quantise(estimate.detach()), sigma
 
     def sample(self, given: Conditions, noise: Noise, start: tuple[Tensor, float] | None = None) -> Tensor:
         sampler, x = (self.sampler.starting_at(start[1]), start[0]) if start else (self.sampler, None)
-        if given.guidance or not single_frame.applies(given.context):
-            return sampler.sample(self.denoiser, given, noise, x)
-        with torch.inference_mode():  # whose tensors must not reach a method or the caller
-            frame = sampler.sample(self.denoiser, given, noise, x)
-        return frame.clone()
+        return sampler.sample(self.denoiser, given, noise, x)
 
     def predict_upsampled(
         self, small: Tensor, full: Tensor, noise: Noise, unroll: bool, guides: Sequence[Enlarging] = ()
@@ -255,7 +259,7 @@ class DiamondModel(
         results, previous = [], full[:, 0]
         for frame, target in zip(small.unbind(1), full[:, 1:].unbind(1), strict=True):
             context, guidance = self.upsampler_context(frame, previous), [guide.guide(frame) for guide in guides]
-            errors, estimate = self.upsampler.loss(target, context, None, noise, guidance=guidance)
+            errors, estimate, _ = self.upsampler.loss(target, context, None, noise, guidance=guidance)
             results.append((errors, estimate, quantise(estimate.detach())))
             previous = results[-1][2] if unroll else target
             for guide in guides:

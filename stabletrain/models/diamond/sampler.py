@@ -57,7 +57,7 @@ class Sampler:
                 x = x + self.s_noise * math.sqrt(sigma_hat**2 - sigma**2) * noise.normal(3, *size)
             if self.s_cond > 0:  # cumulative, while the network is told s_cond each time
                 grain = denoiser.context_draw(noise, *given.context.shape[1:])
-                told = x.new_full(x.shape[:1], self.s_cond)
+                told = one_level(self.s_cond, x)
                 given = replace(given, context=given.context + self.s_cond * grain, sigma_context=told)
             estimate = (estimator or denoiser)(x, one_level(sigma, x), given)
             slope = (x - estimate) / sigma_hat  # D is evaluated at σ, not at σ̂

@@ -5,12 +5,13 @@ from torch import Tensor
 
 from stabletrain.models.diamond.denoiser import Conditions, Denoiser, quantise
 from stabletrain.models.diamond.sampler import Sampler
+from stabletrain.models.frame_by_frame import Learned
 from stabletrain.utils.randomness import Noise
 
 
 def learn_in_sampler(
     denoiser: Denoiser, target: Tensor, given: Conditions, noise: Noise, sampler: Sampler, rows: Tensor, along: float
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> Learned:
     """Run the sampler, with gradients at the one step that lies the share `along` of the way through it.
 
     Gives each row's error and estimate at that step, and its finished frame. Outside `rows` (B,), the step denoises
@@ -29,5 +30,5 @@ def learn_in_sampler(
 
     with torch.no_grad():
         frame = sampler.sample(denoiser, given, noise.branch("sampler"), estimator=estimator)
-    errors, estimate = learned
-    return errors, estimate, torch.where(rows[:, None, None, None], frame, quantise(estimate.detach()))
+    errors, estimate, sigma = learned
+    return errors, estimate, torch.where(rows[:, None, None, None], frame, quantise(estimate.detach())), sigma

@@ -18,10 +18,19 @@ from stabletrain.config.training import TrainSettings
 from stabletrain.geometry.planar import is_planar
 from stabletrain.models.base import FORMAT, Array, World
 from stabletrain.models.batches import Seed
-from stabletrain.models.capabilities import HiddenKernels, LongerContext, NewActions, RestorableContext, UpstreamFiles
+from stabletrain.models.capabilities import (
+    AnyContext,
+    HiddenKernels,
+    LongerContext,
+    NewActions,
+    RestorableContext,
+    Steerable,
+    UpstreamFiles,
+)
 from stabletrain.models.codecs.conditions import Conditions
 from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.codecs.latent_world import LatentWorld
+from stabletrain.models.extension import Extension
 from stabletrain.models.nwm import training
 from stabletrain.models.nwm.autoencoder import StableDiffusionCodec
 from stabletrain.models.nwm.export import write_checkpoint
@@ -37,10 +46,20 @@ from stabletrain.utils.terminal import say
 
 NON_COMMERCIAL = "cc-by-nc-4.0"
 SAMPLER = {"steps": 250, "motion": "steps"}
-_GO_WITH_GOALS = {"long_context", "reverse_augmentation", "refinement"}  # the others work on each next frame
+_ON_NEXT_FRAMES = (
+    "penalty",
+    "loss",
+    "observe",
+    "critic",
+    "follow",
+    "embed_actions",
+    "choose_context",
+)  # methods' hooks
 
 
-class NwmModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, NewActions, UpstreamFiles):
+class NwmModel(
+    LatentModel, AnyContext, Steerable, LongerContext, RestorableContext, HiddenKernels, NewActions, UpstreamFiles
+):
     """`network` holds the arguments of `CDiT`, and `moves` and `goals` are the settings of those names.
 
     An action is told to the network as a motion. In a space that is not planar, it also has a learned row in
@@ -146,7 +165,10 @@ class NwmModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
             "train.padding=repeat": train.padding != "repeat",
             "train.sharpness=false": train.sharpness,
             "actions that are motions (data.motion)": self.action_embedding is not None,
-            **{f"methods.{name}=false": name not in _GO_WITH_GOALS for name in self.config["methods"]},
+            **{
+                f"methods.{name}=false": isinstance(one, Extension) and one.has(*_ON_NEXT_FRAMES)
+                for name, one in self.extensions.items()
+            },
         }
         if self.config["goals"] and (unmet := [need for need, lacking in needs.items() if lacking]):
             raise UserError(
@@ -261,7 +283,19 @@ class NwmModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
         amended = given.amended(estimates.unflatten(0, frames), features.unflatten(0, frames))
         return step.with_estimate(output.float(), amended.flatten(0, 1) - estimates)
 
-    def learn(self, targets: Tensor, given: Conditions, noise: Noise) -> tuple[Tensor, Tensor]:
+    def _steered(self, task: Task, given: Conditions, noisy: Tensor, step: Step) -> Tensor:
+        """The output with the methods' estimate, and the variance of the first call. No context level can be told."""
+        outputs = []
+
+        def estimate(z: Tensor, context: Tensor, level: float) -> Tensor:
+            outputs.append(self._output(task._replace(context=context[:, None]), given, z, step))
+            return step.estimate(outputs[-1], z)
+
+        wanted = given.steered(estimate, noisy, float(step.signal[0]), float(step.spread[0] / step.signal[0]))
+        output = outputs[0] if outputs else self._output(task, given, noisy, step)
+        return step.with_estimate(output, wanted - step.estimate(output, noisy))
+
+    def learn(self, targets: Tensor, given: Conditions, noise: Noise) -> tuple[Tensor, ...]:
         """Under `model.goals` the errors and estimates are the goals'. `check_training` lets nothing use the latter."""
         clip = torch.cat([given.context, targets], dim=1)
         if goals := self.config["goals"]:
@@ -273,15 +307,17 @@ class NwmModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
         epsilon = noise.normal(*targets.shape[1:]).flatten(0, 1)
         noisy = step.noised(clean, epsilon)
         output = self._output(task, given, noisy, step)
-        error, bound = losses(step, output, clean, epsilon)
-        return (error + bound).view(frames), step.estimate(output, noisy).unflatten(0, frames)
+        (error, bound), levels = losses(step, output, clean, epsilon), (step.spread / step.signal).view(frames)
+        return (error + bound).view(frames), step.estimate(output, noisy).unflatten(0, frames), levels
 
     def sample(self, given: Conditions, noise: Noise, start: tuple[Tensor, float] | None = None) -> Tensor:
         """From a `start`, it takes the same number of steps, or one for each level below if those are fewer."""
         draw, device = partial(noise.normal, *given.context.shape[2:]), given.context.device
         levels = ladder(device, self.config["sampler"]["steps"], LEVELS - 1 if start is None else level_of(start[1]))
         noisy = draw() if start is None else start[0] / (1 + start[1] ** 2) ** 0.5
-        network = partial(self._output, self._next_frames(given.context, given), given)
+        network = partial(
+            self._steered if given.steer else self._output, self._next_frames(given.context, given), given
+        )
         return deque(levels.descend(network, noisy, draw), maxlen=1)[0]
 
     def start(self, frames: Array, actions: Array, seed: Seed = 0, poses: Array | None = None) -> World:

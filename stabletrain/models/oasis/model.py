@@ -1,5 +1,7 @@
 """Oasis as a `LatentModel`: its actions, its loss and its sampler."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +14,13 @@ from stabletrain.config.actions import ActionSpace
 from stabletrain.config.model import ModelSettings
 from stabletrain.models.base import FORMAT
 from stabletrain.models.capabilities import (
+    AnyContext,
     HiddenKernels,
     LongerContext,
     NewActions,
     NewAutoencoder,
     RestorableContext,
+    Steerable,
     UpstreamFiles,
 )
 from stabletrain.models.codecs.codec import require_multiple
@@ -46,7 +50,15 @@ class _Prepared(NamedTuple):
 
 
 class OasisModel(
-    LatentModel, LongerContext, RestorableContext, HiddenKernels, NewActions, NewAutoencoder, UpstreamFiles
+    LatentModel,
+    AnyContext,
+    Steerable,
+    LongerContext,
+    RestorableContext,
+    HiddenKernels,
+    NewActions,
+    NewAutoencoder,
+    UpstreamFiles,
 ):
     """`network` holds the arguments of `Transformer`. A `window` is the context and the new frame."""
 
@@ -89,6 +101,10 @@ class OasisModel(
     @property
     def feature_channels(self) -> int:
         return self.config["network"]["width"]
+
+    @property
+    def knows_noisy_contexts(self) -> bool:
+        return (self.config["training_noise"] or {}).get("context", True)
 
     @property
     def action_table(self) -> Tensor:
@@ -222,14 +238,14 @@ class OasisModel(
             return process.level_of((noise.normal(count) * wanted["scale"] + wanted["loc"]).exp())
         return (noise.uniform(count) * LEVELS).long().clamp(max=LEVELS - 1)
 
-    def learn(self, targets: Tensor, given: Conditions, noise: Noise) -> tuple[Tensor, Tensor]:
+    def learn(self, targets: Tensor, given: Conditions, noise: Noise) -> tuple[Tensor, ...]:
         """Every frame has a level of its own and a part in the loss, as in Diffusion Forcing.
 
         The exceptions are shown as a rollout shows its context: frames that the model drew itself, and with
         model.noise.context=false the whole context.
         """
         x, n = torch.cat([given.context, targets], dim=1), given.context.shape[1]
-        noises_context = (self.config["training_noise"] or {}).get("context", True)
+        noises_context = self.knows_noisy_contexts
         clean = F.pad(given.own | (not noises_context), (0, targets.shape[1]))
         levels = self._draw_levels(noise, x.shape[1]).masked_fill(clean, CONTEXT_LEVEL)
         (a, b), epsilon = process.scales(levels), noise.normal(*x.shape[1:]).clamp(-NOISE_LIMIT, NOISE_LIMIT)
@@ -239,10 +255,25 @@ class OasisModel(
         estimates = given.amended(plain, features[:, n:])
         v = torch.cat([v[:, :n], v[:, n:] - (estimates - plain) / b[:, n:]], dim=1)
         errors = (v - (a * epsilon - b * x)).square().mean(dim=(2, 3, 4)) * process.loss_weights(levels) * ~clean
-        return errors if noises_context else errors[:, n:], estimates
+        return errors if noises_context else errors[:, n:], estimates, (b / a)[:, n:].flatten(1)
 
-    def prepare(self, given: Conditions) -> _Prepared:
-        rows, levels = self._rows(given), torch.full_like(given.own, CONTEXT_LEVEL, dtype=torch.long)
+    def _estimate(self, given: _Prepared, z: Tensor, levels: Tensor) -> Tensor:
+        a, b = process.scales(levels)
+        v, features = self.runner(self.dit, z, levels, given.action, given.extra, *given.earlier)
+        return given.given.amended(a * z - b * v, features)
+
+    def _steered(self, given: _Prepared, z: Tensor, levels: Tensor, level: int) -> Tensor:
+        def estimate(z: Tensor, context: Tensor, sigma: float) -> Tensor:
+            own, told = given, max(CONTEXT_LEVEL, int(process.level_of(torch.tensor(float(sigma)))))
+            if sigma or context is not given.given.context:
+                own = self.prepare(replace(given.given, context=context / math.hypot(1, sigma)), told)
+            return self._estimate(own, z[:, None], levels)[:, 0]
+
+        a, b = (float(scale) for scale in process.scales(torch.tensor([[level]])))
+        return given.given.steered(estimate, z[:, 0], a, b / a)[:, None]
+
+    def prepare(self, given: Conditions, level: int = CONTEXT_LEVEL) -> _Prepared:
+        rows, levels = self._rows(given), torch.full_like(given.own, level, dtype=torch.long)
         earlier = self.runner(self.dit.keys_and_values, given.context, levels, rows[:, :-1])
         return _Prepared(given, rows[:, -1:], given.guided_inputs(), earlier)
 
@@ -258,8 +289,11 @@ class OasisModel(
         ladder = torch.tensor(visited, device=z.device)[:, None, None].expand(-1, len(z), 1)
         for step, levels in enumerate(ladder):
             a, b = process.scales(levels)
-            v, features = self.runner(self.dit, z, levels, given.action, given.extra, *given.earlier)
-            x = given.given.amended(a * z - b * v, features)
+            x = (
+                self._steered(given, z, levels, visited[step])
+                if given.given.steer
+                else self._estimate(given, z, levels)
+            )
             if step + 1 < len(ladder):
                 next_a, next_b = process.scales(ladder[step + 1])
                 z = next_a * x + next_b * (z - a * x) / b

@@ -1,6 +1,7 @@
 """Wan as a `LatentModel`: its actions, its loss and its sampler."""
 
 import posixpath
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.model import ModelSettings
 from stabletrain.models.base import FORMAT
-from stabletrain.models.capabilities import HiddenKernels, LongerContext, NewActions, RestorableContext
+from stabletrain.models.capabilities import HiddenKernels, LongerContext, NewActions, RestorableContext, Steerable
 from stabletrain.models.codecs.conditions import Conditions
 from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.diffusers_folders import CONFIG, saved_config
@@ -54,7 +55,7 @@ class _Prepared(NamedTuple):
     """The context's keys and values. Without causality they depend on the new frame, and so cannot be kept."""
 
 
-class WanModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, NewActions):
+class WanModel(LatentModel, Steerable, LongerContext, RestorableContext, HiddenKernels, NewActions):
     """`network` holds the arguments of diffusers' `WanTransformer3DModel`.
 
     A video model has neither actions nor a prompt yet. `prompt_text` is None where only the embedding was given.
@@ -179,6 +180,10 @@ class WanModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
     def hidden_kernels(self) -> list[nn.Parameter]:
         return [weight for weight in self.transformer.blocks.parameters() if weight.ndim == 2]
 
+    @property
+    def knows_noisy_contexts(self) -> bool:
+        return (self.config["training_noise"] or {}).get("context", False)
+
     def describe(self) -> dict[str, Any]:
         sampler = {key: self.config[key] for key in ("steps", "shift")}
         own = {"backbone": "wan", "sampler": sampler, "causal": self.config["causal"], "chunk": STRIDE}
@@ -190,9 +195,9 @@ class WanModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
             raise UserError("This Wan model has no prompt yet. Give one, as in load(..., wan={'prompt': 'A forest.'}).")
         return run_transformer(self.transformer, x, levels, self.prompt, self.config["causal"], *others, **named)
 
-    def _keys_and_values(self, context: Tensor, actions: Tensor) -> Tensor:
+    def _keys_and_values(self, context: Tensor, levels: Tensor, actions: Tensor) -> Tensor:
         kept: list[Tensor] = []
-        self._run(context, context.new_zeros(context.shape[:2]), actions, kept=kept)
+        self._run(context, levels, actions, kept=kept)
         return torch.stack(kept)
 
     def denoise(self, x: Tensor, levels: Tensor, actions: Tensor | None = None) -> Tensor:
@@ -224,13 +229,13 @@ class WanModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
         plain = z - level * v
         return v - (given.amended(plain, features) - plain) / level.clamp(min=LOWEST_AMENDED)
 
-    def learn(self, targets: Tensor, given: Conditions, noise: Noise) -> tuple[Tensor, Tensor]:
+    def learn(self, targets: Tensor, given: Conditions, noise: Noise) -> tuple[Tensor, ...]:
         """Each target has a level of its own. The context is clean, as it is in a rollout.
 
         With model.noise.context, each true context frame is instead noised and learned, with a chance of one half.
         """
         x, n = torch.cat([given.context, targets], dim=1), given.context.shape[1]
-        noises_context = (self.config["training_noise"] or {}).get("context", False)
+        noises_context = self.knows_noisy_contexts
         noised = F.pad((noise.uniform(n) < 0.5) & ~given.own & noises_context, (0, targets.shape[1]), value=True)
         levels, epsilon = self._draw_levels(noise, x.shape[1]) * noised, noise.normal(*x.shape[1:])
         level = levels[..., None, None, None]
@@ -238,14 +243,32 @@ class WanModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
         v, features = self.runner(self._run, z, levels, self._action_path(given.embedded), given.guided_inputs())
         v = torch.cat([v[:, :n], self._amended(given, *(part[:, n:] for part in (z, level, v, features)))], dim=1)
         errors = (v - (epsilon - x)).square().mean(dim=(2, 3, 4)) * noised
-        return errors if noises_context else errors[:, n:], (z - level * v)[:, n:]
+        return errors if noises_context else errors[:, n:], (z - level * v)[:, n:], (levels / (1 - levels))[:, n:]
 
-    def prepare(self, given: Conditions) -> _Prepared:
+    def prepare(self, given: Conditions, level: float = 0) -> _Prepared:
         actions = self._action_path(given.embedded)
         if not self.config["causal"]:
             return _Prepared(given, actions, given.guided_inputs(), None)
-        past = self.runner(self._keys_and_values, given.context, actions[:, :-1])
+        levels = given.context.new_full(given.context.shape[:2], level)
+        past = self.runner(self._keys_and_values, given.context, levels, actions[:, :-1])
         return _Prepared(given, actions[:, -1:], given.guided_inputs(), past)
+
+    def _velocity(self, given: _Prepared, z: Tensor, now: float, context_level: float = 0) -> Tensor:
+        before = given.given.context if given.past is None else given.given.context[:, :0]
+        level = z.new_full((len(z), 1), now)
+        x, levels = torch.cat([before, z], dim=1), F.pad(level, (before.shape[1], 0), value=context_level)
+        v, features = self.runner(self._run, x, levels, given.actions, given.inputs, given.past)
+        return self._amended(given.given, z, level[..., None, None, None], v[:, -1:], features[:, -1:])
+
+    def _steered(self, given: _Prepared, z: Tensor, now: float) -> Tensor:
+        def estimate(z: Tensor, context: Tensor, sigma: float) -> Tensor:
+            own, told = given, sigma / (1 + sigma)
+            if sigma or context is not given.given.context:
+                own = self.prepare(replace(given.given, context=(1 - told) * context), told)
+            return z - now * self._velocity(own, z[:, None], now, told)[:, 0]
+
+        signal = max(1 - now, 1e-3)  # the first step has none
+        return (z - given.given.steered(estimate, z[:, 0], signal, now / signal)[:, None]) / now
 
     def sample(self, given: _Prepared, noise: Noise, start: tuple[Tensor, float] | None = None) -> Tensor:
         """Euler steps along the flow. With causality, each runs the network on the new frame alone."""
@@ -254,12 +277,6 @@ class WanModel(LatentModel, LongerContext, RestorableContext, HiddenKernels, New
             z, top = noise.normal(1, *context.shape[2:]), 1.0
         else:
             z, top = start[0][:, None] / (1 + start[1]), start[1] / (1 + start[1])
-        before = context if given.past is None else context[:, :0]
         for now, then in pairwise(flow.ladder(self.config["steps"], self.config["shift"], top)):
-            level = z.new_full((len(z), 1), now)
-            x, levels = torch.cat([before, z], dim=1), F.pad(level, (before.shape[1], 0))
-            v, features = self.runner(self._run, x, levels, given.actions, given.inputs, given.past)
-            z = z + (then - now) * self._amended(
-                given.given, z, level[..., None, None, None], v[:, -1:], features[:, -1:]
-            )
+            z = z + (then - now) * (self._steered if given.given.steer else self._velocity)(given, z, now)
         return z[:, 0]

@@ -15,9 +15,10 @@ from stabletrain.models import kept, partial_weights, shard_files
 from stabletrain.models.base import WorldModel
 from stabletrain.models.step_files import FORMAT
 from stabletrain.training.callbacks.logging import TrainingLog
+from stabletrain.training.callbacks.steps import StepCallback
 from stabletrain.training.critics import files_of
 from stabletrain.training.launch import current_ranks, write_on_every_rank, write_on_first_rank
-from stabletrain.training.module import FineTuner, StepCallback
+from stabletrain.training.module import FineTuner
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import check_format, replacing
 from stabletrain.utils.lfs import require_not_lfs_pointer

@@ -12,9 +12,10 @@ from lightning import Trainer
 from torch import Tensor
 
 from stabletrain.evaluation.result import Result
+from stabletrain.training.callbacks.steps import StepCallback
 from stabletrain.training.callbacks.wandb.dashboard import Dashboard, Row
 from stabletrain.training.launch import write_on_first_rank
-from stabletrain.training.module import FineTuner, StepCallback
+from stabletrain.training.module import FineTuner
 from stabletrain.training.optim.schedule import learning_rate
 from stabletrain.utils.files import write_text
 
@@ -66,7 +67,7 @@ class TrainingLog(StepCallback):
         self.journal = journal
         self.running = running or {"loss": 0.0, "steps": 0, "seconds": 0.0, "total_seconds": 0.0}
         """Sums since the last row. Checkpoints hold them, so that a resume does not show in the curve."""
-        self._losses, self._began = list[Tensor](), 0.0
+        self._losses, self._began = list[Tensor](), 0.0  # the whole loss and then its terms, for each batch
 
     def restart_clock(self) -> None:
         self._began = time.perf_counter()
@@ -75,24 +76,28 @@ class TrainingLog(StepCallback):
         self.restart_clock()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        self._losses.append(outputs["loss"].detach())  # Lightning has divided it by the accumulation
+        terms = (term / trainer.accumulate_grad_batches for term in pl_module.objective.terms.values())
+        self._losses.append(torch.stack([outputs["loss"], *terms]).detach())  # Lightning has divided the whole
         super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
 
     def after_step(self, module: FineTuner) -> None:
-        own, self._losses = torch.stack(self._losses).double().sum(), []
-        loss = float(module.trainer.strategy.reduce(own, reduce_op="sum")) / module.trainer.world_size
+        own, self._losses = torch.stack(self._losses).double().sum(dim=0), []
+        loss, *terms = (module.trainer.strategy.reduce(own, reduce_op="sum") / module.trainer.world_size).tolist()
         if not math.isfinite(loss):
             raise module.diverged("The loss is")
         running, train, seconds = self.running, module.settings, time.perf_counter() - self._began
-        running["loss"] += loss
+        names = ["loss", *(f"loss_{name}" for name in module.objective.terms)]
+        running.update(
+            {name: running.get(name, 0.0) + value for name, value in zip(names, [loss, *terms], strict=True)}
+        )
         running["steps"] += 1
         running["seconds"] += seconds
         running["total_seconds"] += seconds
         if module.step % train.log_every == 0 or module.step == train.steps:
             numbers = {
-                "loss": running["loss"] / running["steps"],
+                **{name: running[name] / running["steps"] for name in running if name.startswith("loss")},
                 "lr": learning_rate(train, module.step - 1),
                 "samples_per_second": running["steps"] * train.batch_size / running["seconds"],
             }
             self.journal.add("train", module.step, numbers)
-            running.update(loss=0.0, steps=0, seconds=0.0)
+            running.update({name: 0.0 for name in running if name.startswith("loss")}, steps=0, seconds=0.0)

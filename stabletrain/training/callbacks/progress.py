@@ -7,7 +7,8 @@ from typing import Any
 from lightning import Trainer
 
 from stabletrain.training.callbacks.logging import TrainingLog
-from stabletrain.training.module import FineTuner, StepCallback
+from stabletrain.training.callbacks.steps import StepCallback
+from stabletrain.training.module import FineTuner
 from stabletrain.utils.terminal import console, progress_bar, say
 
 LINE_SECONDS = 30

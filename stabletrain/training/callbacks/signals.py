@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from stabletrain.training.module import FineTuner, StepCallback
+from stabletrain.training.callbacks.steps import StepCallback
+from stabletrain.training.module import FineTuner
 from stabletrain.utils.errors import RunError
 
 

@@ -13,8 +13,9 @@ from stabletrain.methods import attached
 from stabletrain.models.base import WorldModel
 from stabletrain.report.text import score_line
 from stabletrain.training.callbacks.logging import Journal
+from stabletrain.training.callbacks.steps import StepCallback
 from stabletrain.training.launch import current_ranks, write_on_first_rank
-from stabletrain.training.module import FineTuner, StepCallback
+from stabletrain.training.module import FineTuner
 from stabletrain.utils.errors import RunError, UserError
 from stabletrain.utils.files import read_json
 from stabletrain.utils.terminal import say

@@ -13,9 +13,9 @@ from torch.distributed.tensor.experimental import implicit_replication
 
 from stabletrain.models.base import WorldModel
 from stabletrain.models.shard_files import Piece, map_leaves
+from stabletrain.training.average import copy_buffers
 from stabletrain.training.launch import current_ranks
 from stabletrain.training.module import FineTuner
-from stabletrain.training.pool import StreamPool
 from stabletrain.training.sharding.blocks import sharded_copy, share_like
 
 
@@ -36,12 +36,12 @@ class ShardedFineTuner(FineTuner):
         self._gathered_at = self.step
         warnings.filterwarnings("ignore", "Found a non-scalar tensor with numel=1")  # see `optimizer_step`
         self.model, root = sharded_copy(self.model, self._mesh, self.settings.checkpoint_activations)
-        self._under_root = root.__call__
+        self._under_root, self.objective.model = root.__call__, self.model
         if self.average is not None:
             self.average = sharded_copy(self.average, self._mesh)[0]
         places = self.plan.places(self.global_rank)
-        for pool in self.pools.values():
-            pool.frames = pool.frames[places.start : places.stop].clone()
+        if self.streams:
+            self.streams.change(lambda pool: pool[places.start : places.stop].clone())
 
     @property
     def world_model(self) -> WorldModel:
@@ -53,6 +53,7 @@ class ShardedFineTuner(FineTuner):
                     if weight.requires_grad:
                         new = sharded.get_parameter(name)
                         whole.get_parameter(name).copy_(new.full_tensor() if isinstance(new, DTensor) else new)
+            copy_buffers(self.model, whole)
             self._gathered_at = self.step
         return whole
 
@@ -90,6 +91,7 @@ class ShardedFineTuner(FineTuner):
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         """FSDP has averaged the blocks' gradients over the ranks. This averages the others."""
+        super().on_before_optimizer_step(optimizer)
         for weight in self.parameters():
             if weight.grad is not None and not isinstance(weight, DTensor):
                 distributed.all_reduce(weight.grad)
@@ -105,9 +107,9 @@ class ShardedFineTuner(FineTuner):
         if not all(current_ranks().gather(finite)):
             raise self.diverged("The weights are")
 
-    def _whole_pool(self, pool: StreamPool) -> Tensor:
+    def _whole_pool(self, pool: Tensor) -> Tensor:
         """It is whole only in name: each rank goes on holding its own rows."""
-        return DTensor.from_local(pool.frames, self._mesh, [Shard(0)])
+        return DTensor.from_local(pool, self._mesh, [Shard(0)])
 
     def training_state(self) -> dict[str, Any]:
         """As in any run, with this rank's `Piece` in the place of each sharded tensor."""

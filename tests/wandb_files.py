@@ -1,7 +1,7 @@
 """Reading back the rows that a W&B run has written to disk.
 
 A `.wandb` file is a 7-byte header, then a LevelDB log of protocol buffers. That format is W&B's own affair and may
-change in any release, so training does not depend on this module.
+change in any release, so only the tests read it.
 """
 
 import json
@@ -34,7 +34,7 @@ def _records(content: bytes) -> Iterator[bytes]:
 
 
 def read_history(path: Path) -> Iterator[dict[str, Any]]:
-    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]  # star-imported by version
+    from wandb.proto.wandb_internal_pb2 import Record
 
     for record in map(Record.FromString, _records(path.read_bytes())):
         if record.HasField("history"):

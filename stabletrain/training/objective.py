@@ -1,0 +1,193 @@
+"""What a training step minimises: from a batch of samples, through the model and its methods, to a loss."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stabletrain.config.schedules import value_at
+from stabletrain.config.training import TrainSettings
+from stabletrain.data.windows import Clips
+from stabletrain.methods import attached
+from stabletrain.models import steering
+from stabletrain.models.base import WorldModel
+from stabletrain.models.batches import Prediction, Windows
+from stabletrain.models.enlarging import full_frames_wanted
+from stabletrain.models.extension import Past
+from stabletrain.training.critics import weights_of
+from stabletrain.training.losses import edge_loss, texture_loss
+from stabletrain.training.streams import CODES, PIXELS, Streams
+from stabletrain.utils.devices import channels_last
+from stabletrain.utils.errors import UserError
+from stabletrain.utils.pixels import to_float
+from stabletrain.utils.randomness import Noise, generator
+
+Batch = dict[str, Tensor]
+Rows = Tensor | slice
+
+
+class Objective:
+    """It tells `clips` what to load. Its state is in `streams` and `critics`."""
+
+    def __init__(self, model: WorldModel, clips: Clips, train: TrainSettings, seed: int) -> None:
+        self.model, self.clips, self.train, self.seed, self.step = model, clips, train, seed, 0
+        methods = attached(model) if "dynamics" in train.parts else {}
+        longs = {long for method in methods.values() if (long := method.long_streams())}
+        critics = {name: critic for name, method in methods.items() if (critic := method.critic(seed, clips))}
+        if len(longs) > 1:
+            raise UserError(
+                "Two of the methods ask for different `long_streams`, and a run has one kind. Turn one off."
+            )
+        if critics and not longs:
+            raise UserError(f"methods.{min(critics)} has a `critic`, which judges only `long_streams`. Give it those.")
+        self.long, self.critics = next(iter(longs), None), channels_last(nn.ModuleDict(critics))
+
+        # A backbone that encodes each frame alone can do without pixels, unless something else looks at them.
+        grey = model.encode(torch.zeros(1, 1, 3, *model.frame_size)) if model.encodes_frames_alone else None
+        looks = any(method.reads_pixels or method.follows for method in methods.values())
+        self._grey_code, self._has_pixels = grey, grey is None or bool(train.sharpness or critics or looks)
+        clips.with_pixels = self._has_pixels or clips.codes is None
+        clips.full_past = full_frames_wanted(model, clips.past)
+        self.streams = None
+        if train.contexts == "pool" or self.long:
+            size, shape = model.frame_size if self._has_pixels else (0, 0), None if grey is None else grey.shape[2:]
+            longest = self.long.length if self.long else 0
+            self.streams = Streams(train, model.context_length, clips.past, longest, size, shape)
+        # Whether a prediction is context for the later targets of its window, as it must be in a stream.
+        self._unrolls = train.contexts == "unroll" or (self.streams is not None and train.targets > 1)
+        self.terms: dict[str, Tensor] = {}
+        """The methods' own parts of the latest loss."""
+        self._observed: dict[str, list[Tensor]] = {}
+
+    def __call__(self, batch: Batch, step: int) -> Tensor:
+        self.step, self.terms = step, {}
+        true = to_float(batch["frames"]).masked_fill(batch["grey"][:, :, None, None, None], 0)
+        parts = {"dynamics": self._dynamics_loss, "upsampler": self._upsampler_loss}
+        losses = [loss(batch, true) for name, loss in parts.items() if name in self.train.parts]
+        return torch.stack([*losses, *self.terms.values()]).sum()
+
+    def finish_step(self, gather: Any) -> None:
+        """Hand each method what it has observed. `gather` joins the rows of all ranks, which must all call this."""
+        for name, observed in self._observed.items():
+            attached(self.model)[name].update(gather(torch.cat(observed)))
+        self._observed = {}
+
+    def _noise(self, index: Tensor, purpose: str) -> Noise:
+        return Noise([(self.seed, purpose, i) for i in index.tolist()], self.model.device)
+
+    def _codes(self, batch: Batch, frames: Tensor, true: Tensor) -> Tensor | None:
+        if self._grey_code is None:
+            return self.model.encode(frames)
+        codes = batch["codes"] if "codes" in batch else self.model.encode(true)
+        codes = torch.where(batch["grey"][:, :, None, None, None], self._grey_code.to(codes), codes)
+        return self.streams.substitute(CODES, codes, batch["index"], batch["age"]) if self.streams else codes
+
+    def _windows(self, batch: Batch, true: Tensor) -> Windows:
+        """With the model's own frames in place of the true ones, as far as each stream has run."""
+        length, known = true.shape[1], true.shape[1] - self.train.targets
+        frames = torch.cat([to_float(batch["older"]), true], dim=1) if "older" in batch else true
+        frames = frames if self._has_pixels else frames[..., :0, :0]
+        age = batch.get("age", torch.zeros_like(batch["index"]))
+        if self.streams:
+            frames = self.streams.substitute(PIXELS, frames, batch["index"], age)
+        count = frames.shape[1] - self.train.targets
+        own = torch.arange(count, device=age.device) >= count - age[:, None]
+        past = Past(frames[:, :count], batch["present"], own, batch.get("poses")) if "older" in batch else None
+        frames, seen = frames[:, -length:], None
+        if self.model.chooser:  # as many as a rollout might have behind it: its own, and some real ones
+            spare = known - self.model.context_length
+            real = (self._noise(batch["index"], "seen").uniform() * (spare + 1)).long()
+            present = batch["present"][:, -known:].sum(dim=1)
+            seen = (known - spare + age + real).minimum(present).clamp(min=known - spare).tolist()
+        whole_sampler = self.train.pool.whole_sampler
+        return Windows(
+            frames,
+            batch["actions"],
+            batch["inverse"],
+            sampled=batch.get("sampled"),
+            past=past,
+            adrift=batch.get("adrift"),
+            sampler_step=generator(self.seed, "sampler step", self.step).random() if whole_sampler else None,
+            codes=self._codes(batch, frames, true),
+            own=own[:, -known:],
+            before=batch["before"],
+            channels=self.model.latent_channels,
+            known=known,
+            seen=seen,
+        )
+
+    def _dynamics_loss(self, batch: Batch, true: Tensor) -> Tensor:
+        windows, index, methods = self._windows(batch, true), batch["index"], attached(self.model)
+        for name, method in methods.items():
+            windows = method.alter_batch(windows, self._noise(index, name)) if method.has("alter_batch") else windows
+        prediction = self.model.predict(windows, self._noise(index, "noise"), self._unrolls)
+        if self.streams:
+            self.streams.advance(index, prediction)
+        for name, method in methods.items():
+            self.terms |= {f"{name}_{term}": value.mean() for term, value in method.loss(windows, prediction).items()}
+            if method.has("observe"):
+                self._observed.setdefault(name, []).append(method.observe(windows, prediction).detach())
+        if windows.adrift is None:
+            return self._anchored_loss(windows, prediction, true, slice(None))
+        return self._judged_loss(windows, prediction, true, index, windows.adrift)
+
+    def _regression(self, errors: Tensor, prediction: Prediction, targets: Tensor, rows: Rows) -> Tensor:
+        """The backbone's own loss, with those against blur."""
+        loss = errors.mean()
+        if sharpness := self.train.sharpness:
+            estimates = prediction.estimates[rows]
+            for schedule, term in ((sharpness.edges, edge_loss), (sharpness.texture, texture_loss)):
+                if weight := value_at(schedule, self.step):
+                    loss = loss + weight * term(estimates.flatten(0, 1), targets.flatten(0, 1))
+        return loss
+
+    def _frame_pairs(
+        self, windows: Windows, prediction: Prediction, true: Tensor, rows: Rows
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """For `rows`, (B,k,3,H,W): the estimates, the frames that the model saw before them, and both in the truth."""
+        n, true = windows.known, true[rows]
+        later = prediction.frames[rows] if self._unrolls and self.train.targets > 1 else true[:, n:]
+        seen = torch.cat([windows.frames[rows, n - 1 : n], later], dim=1)
+        return prediction.estimates[rows], seen[:, :-1], true[:, n:], true[:, n - 1 : -1]
+
+    def _anchored_loss(self, windows: Windows, prediction: Prediction, true: Tensor, rows: Rows) -> Tensor:
+        """The mean over `rows`, whose targets are what should follow their context."""
+        loss = self._regression(prediction.errors[rows], prediction, true[rows, windows.known :], rows)
+        for method in (method for method in attached(self.model).values() if method.has("penalty")):
+            pairs = self._frame_pairs(windows, prediction, true, rows)
+            loss = loss + method.penalty(*(part.flatten(0, 1) for part in pairs))
+        return loss
+
+    def _judged_loss(
+        self, windows: Windows, prediction: Prediction, true: Tensor, index: Tensor, adrift: Tensor
+    ) -> Tensor:
+        """Rows that are `adrift` have no targets, and only the critics judge them."""
+        # Each row counts once, however the batch is split. Every weight takes part in every step, as DDP requires.
+        loss = 0 * sum(weight.sum() for weight in weights_of(self.critics, True).values()) + 0 * prediction.errors.sum()
+        critic: Any
+        if (held := ~adrift).any():
+            loss = loss + held.sum() * self._anchored_loss(windows, prediction, true, held)
+            for critic in self.critics.values():
+                pair = prediction.estimates[held], true[held, windows.known :]
+                verdict = critic.anchored(*pair, self._noise(index[held], "critic"), self.step)
+                loss = loss + torch.as_tensor(verdict).sum()
+        for critic in self.critics.values() if adrift.any() else ():
+            estimates, previous, real, real_previous = self._frame_pairs(windows, prediction, true, adrift)
+            verdict = critic(estimates, real, self._noise(index[adrift], "critic"), self.step)
+            loss = loss + (verdict + critic.penalty(estimates, previous, real, real_previous, self.step)).sum()
+        return loss / len(index)
+
+    def _upsampler_loss(self, batch: Batch, true: Tensor) -> Tensor:
+        k, every = self.train.targets, to_float(batch["full"])
+        n, noise = true.shape[1] - k, self._noise(batch["index"], "upsampler noise")
+        small, full, remembered = true[:, n:], every[:, -k - 1 :], {}
+        if self.clips.full_past > 1:  # a follower goes through the true small frames first, as through a rollout
+            frames, present = torch.cat([to_float(batch["older"]), true[:, :n]], dim=1), batch["present"]
+            past = Past(frames, present, torch.zeros_like(present), batch.get("poses"))
+            followers = self.model.followers(past, noise)
+            remembered["guides"] = [guide for one in followers if (guide := one.enlarging(every[:, :-k]))]
+            for t in range(k):
+                steering.guide(followers, batch["actions"][:, n - 1 + t, None])
+                steering.remember(followers, small[:, t, None], generated=self._unrolls)
+        prediction = self.model.predict_upsampled(small, full, noise, self._unrolls, **remembered)
+        return self._regression(prediction.errors, prediction, full[:, 1:], slice(None))
