@@ -14,6 +14,7 @@ The last column is `eval.protocol=off-path`'s frame before the last, from its us
 """
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -26,8 +27,9 @@ from stabletrain.config.resolve import resolve_recipe
 from stabletrain.data.recording.doom import Doom
 from stabletrain.data.recording.simulator import Simulator
 from stabletrain.evaluation.api import prepare
-from stabletrain.evaluation.measures.per_loop import load_distances
-from stabletrain.evaluation.protocols.replay.per_clip import best_shifts, shifted
+from stabletrain.evaluation.measures.distances import load_distances
+from stabletrain.evaluation.protocols.replay.measuring import best_shifts, shifted
+from stabletrain.evaluation.sources.rollouts import Rollouts
 from stabletrain.geometry.overlay import find_overlay
 from stabletrain.metrics.distance import Distance
 from stabletrain.metrics.intervals import estimate
@@ -54,13 +56,15 @@ def off_path(models: list[str], lpips: Distance) -> list[torch.Tensor]:
     """The errors of pasting the first frame, and then of each model."""
     words = ["eval.protocol=off-path", f"eval.episodes={COURSES}", "eval.resolution=dynamics", "eval.distances=mse"]
     evaluator = prepare(stabletrain.load("doom-arena"), resolve_recipe("arena/control", words), None, "test")[1]
-    starts, loops, (length,) = evaluator.starts, evaluator.course, evaluator.settings.length
-    actions = np.stack([loops.loop(start, length).actions[:-1] for start in starts])
-    truth = to_float(torch.from_numpy(np.stack([loops.truth(start, length)[0] for start in starts])))
+    starts, (length,) = evaluator.starts, evaluator.settings.length
+    trials = [evaluator.scoring.trial(start.number, length) for start in starts]
+    trials = [replace(trial, loop=replace(trial.loop, actions=trial.loop.actions[:-1])) for trial in trials]
+    actions, truth = [trial.loop.actions for trial in trials], to_float(torch.stack([trial.truth for trial in trials]))
     with Simulator(evaluator.dataset.store, surveys=True) as simulator:
         surveys = [simulator.survey(s.episode, s.position, 2 * length, actions[s.number]) for s in starts]
     creatures = torch.from_numpy(np.stack([survey.creatures[-1:] for survey in surveys]))
-    drawn = [to_float(evaluator.rollouts.videos(stabletrain.load(name), starts, actions)[:, -1]) for name in models]
+    sources = [Rollouts(name, stabletrain.load(name), evaluator.footage, starts, evaluator.settings) for name in models]
+    drawn = [to_float(torch.stack([video[-1] for video in source.draw(trials)])) for source in sources]
     with torch.no_grad():
         return [lpips(torch.where(creatures, truth[:, -2], frame), truth[:, -2]) for frame in (truth[:, 0], *drawn)]
 

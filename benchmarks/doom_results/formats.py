@@ -13,7 +13,7 @@ from stabletrain.data.recording import loopnav_recorder
 from stabletrain.data.recording.command import record
 from stabletrain.data.recording.doom import Doom
 from stabletrain.evaluation.evaluator import Evaluator
-from stabletrain.evaluation.measures.per_loop import load_distances
+from stabletrain.evaluation.measures.distances import load_distances
 from stabletrain.evaluation.paired import difference
 from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.metrics.intervals import estimate

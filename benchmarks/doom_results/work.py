@@ -12,9 +12,8 @@ from filelock import FileLock, Timeout
 import stabletrain
 from stabletrain.config.resolve import resolve_recipe
 from stabletrain.data.dataset import find_data, open_dataset
-from stabletrain.evaluation.evaluator import BaseEvaluator
-from stabletrain.evaluation.kinds import build_evaluator
-from stabletrain.evaluation.measures.per_loop import load_distances
+from stabletrain.evaluation.evaluator import Evaluator
+from stabletrain.evaluation.measures.distances import load_distances
 from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.models.base import WorldModel
 from stabletrain.report.text import score_line
@@ -89,11 +88,11 @@ def load(reference: Path | str, change: Change | None = None) -> WorldModel:
 
 
 @cache
-def evaluator(course: Course, words: Words, references: bool) -> BaseEvaluator:
+def evaluator(course: Course, words: Words, references: bool) -> Evaluator:
     config = resolve_recipe(course.recipe, [*course.words, *words])
     base = stabletrain.load(config.model.checkpoint)
     dataset = open_dataset(find_data(config.data, base.frame_size), config.data, base.frame_size, base.action_space)
-    return build_evaluator(base, dataset, "test", config.eval, load_distances(config.eval), references)
+    return Evaluator(base, dataset, "test", config.eval, load_distances(config.eval), references)
 
 
 def finish(name: str, job: Job, out: Path, words: Words) -> None:

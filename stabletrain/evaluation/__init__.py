@@ -1,1 +1,1 @@
-"""Loop protocols, rollouts and scoring, shared by the training callback and `stabletrain evaluate`."""
+"""Scoring. A protocol picks clips and measures them, a source draws them, and `run` shares that work among ranks."""

@@ -8,8 +8,8 @@ from stabletrain.config.actions import ActionSpace
 from stabletrain.config.resolve import nest, validate, with_protocol
 from stabletrain.config.schema import Config
 from stabletrain.data.dataset import frame_size_of
-from stabletrain.evaluation.evaluator import BaseEvaluator
-from stabletrain.evaluation.measures.per_loop import Distances
+from stabletrain.evaluation.evaluator import Evaluator
+from stabletrain.evaluation.measures.distances import Distances
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.setup import find_inputs
 from stabletrain.evaluation.sources.external_model import ForeignModel
@@ -37,7 +37,7 @@ def python_config(
     return validate(Config, with_protocol(nest({"data": section, "eval": plain})))
 
 
-def prepare(model: Any, config: Config, distances: Distances | None, split: str) -> tuple[Model, BaseEvaluator]:
+def prepare(model: Any, config: Config, distances: Distances | None, split: str) -> tuple[Model, Evaluator]:
     if config.eval.loopnav:
         raise UserError("LoopNav's protocol is for the commands. Leave loopnav= out.")
     space = ActionSpace.named(config.data.actions) if config.data.actions else getattr(model, "action_space", None)

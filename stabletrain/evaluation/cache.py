@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass
 from functools import cache
 from importlib import metadata
@@ -31,6 +31,7 @@ from stabletrain.utils.resources import cache_folder
 from stabletrain.utils.torch_files import tensors_sha256
 
 SWITCH = "STABLETRAIN_SCORE_CACHE"
+SHARED = "scores"  # the place in the cache for what is kept for good
 _LIBRARIES = ("torch", "numpy", "scipy", "transformers", "diffusers", "torchmetrics", "lpips")
 _KNOWN_CODE = ("stabletrain.", "torch.", "torchvision.", "transformers.", "diffusers.", "peft.", "lpips.")
 Arrays = dict[str, np.ndarray]
@@ -95,38 +96,32 @@ def _arithmetic(device: torch.device) -> list[Any]:
     return [torch.backends.cpu.get_cpu_capability(), torch.get_num_threads(), matmul_precision()]
 
 
-def _key(inputs: Any, device: torch.device) -> str:
-    return _hash([_SOURCE, _versions(), _arithmetic(device), inputs])
+class Shelf:
+    """A folder of results that follow from one `identity`, and from each one's own inputs.
+
+    Both are tensors and plain values, nested in any way.
+    """
+
+    def __init__(self, place: str, identity: Any, device: torch.device) -> None:
+        self.folder = cache_folder() / place / _hash([_SOURCE, _versions(), _arithmetic(device), identity])
+
+    def get(self, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
+        path = self.folder / f"{_hash(inputs)}.npz"
+        with suppress(OSError):  # another process may finish, and remove it
+            if is_sound(path):
+                with np.load(path, allow_pickle=False) as stored:
+                    return dict(stored)
+        arrays: dict[str, Any] = compute()
+        unfinished = path.with_name(f".{uuid4().hex}.npz")  # runs side by side may write the same result
+        with suppress(OSError):
+            with sealing(unfinished) as file:
+                np.savez(file, **arrays)
+            unfinished.replace(path)
+        return arrays
 
 
-def remembered(kind: str, inputs: Any, device: torch.device, compute: Callable[[], Arrays]) -> Arrays:
-    """What `compute` gives, which must follow from `inputs` alone: tensors and plain values, nested in any way."""
-    return _kept(cache_folder() / "scores" / f"{kind}-{_key(inputs, device)}.npz", compute)
-
-
-class Progress:
-    """The finished pieces of one long scoring, which are kept until all of it is done, so that it can be resumed."""
-
-    def __init__(self, identity: Any, device: torch.device) -> None:
-        """`identity` is all that decides the pieces, apart from their own inputs."""
-        self.folder = cache_folder() / "unfinished-scores" / _key(identity, device)
-
-    def piece(self, inputs: Any, compute: Callable[[], Arrays]) -> Arrays:
-        return _kept(self.folder / f"{_hash(inputs)}.npz", compute)
-
-    def finish(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-
-def _kept(path: Path, compute: Callable[[], Arrays]) -> Arrays:
-    with suppress(OSError):  # another process may finish, and remove it
-        if is_sound(path):
-            with np.load(path, allow_pickle=False) as stored:
-                return dict(stored)
-    arrays: dict[str, Any] = compute()
-    unfinished = path.with_name(f".{uuid4().hex}.npz")  # runs side by side may write the same result
-    with suppress(OSError):
-        with sealing(unfinished) as file:
-            np.savez(file, **arrays)
-        unfinished.replace(path)
-    return arrays
+@contextmanager
+def resuming(identity: Any, device: torch.device) -> Iterator[Shelf]:
+    """For the finished pieces of one long scoring. They are removed only if the block reaches its end."""
+    yield (shelf := Shelf("unfinished-scores", identity, device))
+    shutil.rmtree(shelf.folder, ignore_errors=True)

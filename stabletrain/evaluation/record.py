@@ -10,8 +10,6 @@ from stabletrain.metrics.intervals import Score
 
 Scores = dict[str, Score]
 """By name, such as `ws_lpips`."""
-Protocol = dict[str, Any]
-"""Whatever must match for two scores to compare. Each kind of scoring and each distance adds its own keys."""
 
 
 class Flag(TypedDict):
@@ -91,16 +89,14 @@ class Lineage(TypedDict):
     seed: int
 
 
-class Similarity(TypedDict):
-    actions: list[str]
-    cosines: list[list[float]]
-
-
 class Record(Summary):
+    """Any further keys are the findings of the model's methods."""
+
     format: int
     stabletrain: str
     libraries: NotRequired[dict[str, str]]
-    protocol: Protocol
+    protocol: dict[str, Any]
+    """Whatever must match for two scores to compare. Each protocol and each distance adds its own keys."""
     model: dict[str, Any]
     """The model's description of itself: context, sampler and methods."""
     plug_ins: NotRequired[dict[str, str]]
@@ -118,4 +114,3 @@ class Record(Summary):
     best: NotRequired[Milestone]
     lineage: NotRequired[Lineage]
     """Of the training run that `stabletrain evaluate` was given."""
-    inverse_similarity: NotRequired[Similarity]

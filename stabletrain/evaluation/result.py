@@ -8,9 +8,8 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from stabletrain.evaluation.measures.checks import not_made
-from stabletrain.evaluation.record import Flag, Lineage, LongRuns, Milestone, Record, Scores
+from stabletrain.evaluation.record import Flag, Lineage, Milestone, Record, Scores
 from stabletrain.evaluation.upgrade import upgrade_scores
-from stabletrain.metrics.intervals import Score
 from stabletrain.storage.outputs import publish_text, publishing
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import check_format, json_text, read_json
@@ -23,6 +22,7 @@ LONG_RUNS, RECORDED, PREVIEW = "long runs", "recorded ", "preview "  # keys in i
 FIRST_LOOPS = 4  # kept as videos for every model, so that they can play side by side
 WORST_LOOPS = 4
 MOVES_AT_ALL = "whether the picture moves at all"
+HEAT_MAP = {"title", "text", "rows", "columns", "x_label", "y_label", "values"}  # the keys of such a finding
 Part = Literal["discrepancy", "dynamics", "overlap"]
 PARTS: tuple[Part, ...] = ("discrepancy", "dynamics", "overlap")  # of a WS score; only MEt3R has an overlap
 
@@ -134,14 +134,25 @@ class Result:
         """Record a failed check, by default at the headline length."""
         self.record["flags"] = [*self.flags, {"name": name, "length": length or self.length, "reason": reason}]
 
+    @property
+    def heat_maps(self) -> dict[str, dict[str, Any]]:
+        """The findings that reports draw, by their keys."""
+        return {
+            key: found for key, found in self.record.items() if isinstance(found, dict) and found.keys() >= HEAT_MAP
+        }
+
     def add_findings(self, findings: Mapping[str, Any]) -> None:
-        """What a method has learned, under keys of its own."""
-        if taken := sorted(findings.keys() & Record.__annotations__.keys() - {"inverse_similarity"}):
+        """What a method has learned, as JSON values under keys of its own."""
+        if taken := sorted(findings.keys() & Record.__annotations__.keys()):
             raise UserError(f"A method's findings would replace {taken[0]} in {SCORES}. Give them another key.")
         self.record.update(cast(Record, findings))
-
-    def add_long_runs(self, kid: Score, summary: LongRuns, frames: np.ndarray) -> None:
-        self.scores["kid"], self.record["drift"], self.long_runs = kid, summary, frames
+        for key, found in self.heat_maps.items():
+            rows, columns = len(found["rows"]), len(found["columns"])
+            if not rows * columns or np.array(found["values"], dtype=object).shape != (rows, columns):
+                raise UserError(
+                    f"The finding {key} names {rows} rows and {columns} columns. Give a list of values for each row, "
+                    "with one for each column, or leave an empty finding out."
+                )
 
     def set_source(self, settings: str, lineage: Lineage | None, sha256: str | None = None) -> None:
         """Where a saved model's settings came from, the training run behind its weights, and its file's hash."""

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stabletrain.config.actions import ActionSpace
+from stabletrain.config.data import DataSettings
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.config.recording import Recording
 from stabletrain.config.schema import Config
 from stabletrain.data.dataset import Dataset, find_data, open_dataset
 from stabletrain.data.store import EpisodeStore, Source
-from stabletrain.evaluation.evaluator import BaseEvaluator
-from stabletrain.evaluation.kinds import build_evaluator, check_protocol
-from stabletrain.evaluation.loopnav.evaluator import LoopNav
-from stabletrain.evaluation.measures.per_loop import Distances, load_distances
+from stabletrain.evaluation.evaluator import Evaluator
+from stabletrain.evaluation.measures.distances import Distances, load_distances
+from stabletrain.evaluation.protocols.actions import Route
+from stabletrain.evaluation.protocols.loopnav.protocol import LoopNav
 from stabletrain.evaluation.sources.rollouts import Model
 from stabletrain.metrics.distance import Distance
 from stabletrain.models.base import WorldModel
@@ -33,27 +34,34 @@ class Setup:
     distances: dict[str, Distance]
     loopnav: LoopNav | None
 
-    def evaluator(self, split: str) -> BaseEvaluator:
+    def evaluator(self, split: str) -> Evaluator:
         """For the `validation` or the `test` episodes."""
-        return build_evaluator(self.model, self.dataset, split, self.settings, self.distances)
+        return Evaluator(self.model, self.dataset, split, self.settings, self.distances)
 
 
 @dataclass
 class Inputs:
     """Data that is recognised but not yet read, and the loaded distances."""
 
-    config: Config
+    data_settings: DataSettings
+    settings: EvalSettings
     data: EpisodeStore | Source | Recording
     distances: dict[str, Distance]
 
     def open(self, model: Model, on_demand: bool = True) -> Setup:
         """Scoring uses few episodes, so by default each is converted only when it is first used."""
-        config, factor = self.config, model.upsampling_factor
-        loopnav = LoopNav(config, model) if config.eval.loopnav and isinstance(model, WorldModel) else None
+        data, settings, factor = self.data_settings, self.settings, model.upsampling_factor
+        loopnav = LoopNav(data, settings, model) if settings.loopnav and isinstance(model, WorldModel) else None
         dataset = open_dataset(
-            self.data, config.data, model.frame_size, model.action_space, on_demand=on_demand, upsampling_factor=factor
+            self.data, data, model.frame_size, model.action_space, on_demand=on_demand, upsampling_factor=factor
         )
-        return Setup(model, dataset, config.eval, self.distances, loopnav)
+        return Setup(model, dataset, settings, self.distances, loopnav)
+
+
+def check_protocol(space: ActionSpace, settings: EvalSettings) -> None:
+    """Refuse a loop that these actions cannot form, before any data is converted. A replay takes any actions."""
+    if not settings.replay:
+        Route(space, settings)
 
 
 def find_inputs(
@@ -77,4 +85,4 @@ def find_inputs(
     with problems.noted():
         loaded = load_distances(config.eval, distances) if scored else {}
     problems.check()
-    return Inputs(config, data, loaded)
+    return Inputs(config.data, config.eval, data, loaded)

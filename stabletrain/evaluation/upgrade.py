@@ -1,4 +1,4 @@
-"""Bringing the scores.json of version 0.1 up to date, in memory. Its intervals took too much to be independent."""
+"""Bringing the scores.json of version 0.1 up to date, in memory."""
 
 import re
 from collections.abc import Iterator
@@ -17,8 +17,26 @@ def _with_intervals(value: Any) -> Iterator[dict[str, Any]]:
         yield from _with_intervals(inner)
 
 
-def upgrade_scores(record: Any) -> None:
-    """Intervals are made again from each loop's values. Those without such values are kept only if they were sound."""
+def _upgrade_similarity(record: Any) -> None:
+    """Inverse prediction's finding had a form of its own."""
+    if "cosines" in (old := record.get("inverse_similarity", {})):
+        record["inverse_similarity"] = {
+            "title": "Inverse embeddings",
+            "text": "Cosines. If inverse prediction has worked, each action resembles the inverse of its opposite.",
+            "rows": old["actions"],
+            "columns": old["actions"],
+            "x_label": "inverse embedding",
+            "y_label": "ordinary embedding",
+            "values": old["cosines"],
+            "limits": [-1, 1],
+        }
+
+
+def _upgrade_intervals(record: Any) -> None:
+    """They took too much to be independent, so they are made again from each loop's values.
+
+    Those without such values are kept only if they were sound.
+    """
     if not (loops := record.get("loops")) or "recording" in loops[0]:
         return
     for loop in loops:
@@ -38,6 +56,10 @@ def upgrade_scores(record: Any) -> None:
             parts = {f"{part}_{name.removeprefix('ws_')}": own for part, own in score.items() if isinstance(own, dict)}
             for key, own in ({name: score} | parts).items():
                 if key in loops[0]["values"][length]:
-                    own["ci95"] = floored(estimate([loop["values"][length][key] for loop in loops], groups), key)[
-                        "ci95"
-                    ]
+                    values = [loop["values"][length][key] for loop in loops]
+                    own["ci95"] = floored(estimate(values, groups), key)["ci95"]
+
+
+def upgrade_scores(record: Any) -> None:
+    _upgrade_intervals(record)
+    _upgrade_similarity(record)

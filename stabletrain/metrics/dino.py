@@ -4,12 +4,11 @@ import hashlib
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from stabletrain.config.evaluation import DinoSettings
 from stabletrain.metrics.distance import Distance, register_distance
-from stabletrain.utils.devices import HAS_ONEDNN
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.hub import pretrained_source
 from stabletrain.utils.torch_files import tensors_sha256
@@ -22,15 +21,6 @@ MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 def _between(u: Tensor, v: Tensor) -> Tensor:
     """For unit vectors this is 1 - cos, and unlike that form it is exactly 0 for equal ones."""
     return (u - v).square().sum(dim=1) / 2
-
-
-class _Linear(nn.Linear):
-    """On a CPU it multiplies with oneDNN. torch's default, MKL, is half as fast on AMD's processors."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.is_cpu and x.dtype == torch.float32 and not (x.requires_grad or torch.is_autocast_enabled("cpu")):
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
-        return super().forward(x)
 
 
 @register_distance("dino")
@@ -54,9 +44,6 @@ class Dino(Distance):
         if report["missing_keys"]:
             raise UserError(f"eval.dino.model: {name} is not a whole DINOv2. Use one such as facebook/dinov2-small.")
         self.float().eval().requires_grad_(False)
-        for layer in self.modules():
-            if HAS_ONEDNN and type(layer) is nn.Linear:
-                layer.__class__ = _Linear
         self._known: dict[bytes, Tensor] = {}
 
     def _pixels(self, frames: Tensor) -> Tensor:

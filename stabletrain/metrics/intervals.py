@@ -67,8 +67,8 @@ def estimate(values: Sequence[float | None], groups: Sequence[Any]) -> Score:
 
 
 def floored(score: Score, name: str = "") -> Score:
-    """With an interval that stops at 0, which no score but SSIM can go below."""
-    if name != "ssim" and score["ci95"] and (score["mean"] or 0) >= 0 > score["ci95"][0]:
+    """With an interval that stops at 0, which no score but SSIM and KID can go below."""
+    if name not in ("ssim", "kid") and score["ci95"] and (score["mean"] or 0) >= 0 > score["ci95"][0]:
         score["ci95"] = [0.0, score["ci95"][1]]
     return score
 

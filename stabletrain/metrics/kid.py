@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stabletrain.metrics.intervals import jackknife
+from stabletrain.metrics.intervals import Score, jackknife
 
 
 def cubic_kernel(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -18,7 +18,7 @@ def _between_clips(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return kernel.reshape(*x.shape[:2], *y.shape[:2]).mean(axis=(1, 3))
 
 
-def kid(x: np.ndarray, y: np.ndarray, groups: Sequence[Any] | None = None) -> dict[str, Any]:
+def kid(x: np.ndarray, y: np.ndarray, groups: Sequence[Any] | None = None) -> Score:
     """`mean` and `ci95` for the features (n, frames, D) of n ≥ 3 clips on each side. `groups` names their recordings.
 
     Clips of one recording are alike, and so are clip i of `x` and clip i of `y` if they share their start. Such pairs

@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from stabletrain.config.yaml_files import read_yaml
-from stabletrain.evaluation.measures.references import SIMULATOR
 from stabletrain.evaluation.paired import clear_leader, difference, require_same_protocol
 from stabletrain.evaluation.pooled import COSTS, Pooled, runs_of
+from stabletrain.evaluation.protocols.loop.measuring import SIMULATOR
 from stabletrain.evaluation.result import FIRST_LOOPS, Result
 from stabletrain.report import meanings, tables
 from stabletrain.report.entries import Entry, pool_seeds
 from stabletrain.report.formatting import cell, flag_text, label, unit_of
 from stabletrain.report.page import write_page
 from stabletrain.report.plots import length_figure, save_figure
-from stabletrain.report.sections import Section, figure_section, honesty_sections, score_terms
-from stabletrain.report.strips import write_strips
+from stabletrain.report.sections import Section, figure_section, honesty_sections, score_terms, write_strips
 from stabletrain.report.text import flag_lines, print_conclusion, print_score_table, protocol_sentence, references_of
 from stabletrain.report.varied import setting_figures, setting_rows
 from stabletrain.report.verdict import change_text, comparison_verdict
@@ -42,10 +41,6 @@ def _shared_scores(entries: Sequence[Entry]) -> list[str]:
     return [name for name in entries[0].result.scores if all(name in entry.result.scores for entry in entries)]
 
 
-def _coverage(entries: Sequence[Entry]) -> str:
-    return meanings.SEEDS_TOO if _has_pools(entries) else meanings.ONE_SEED.format(unit=unit_of(entries[0].result))
-
-
 def _with_references(entries: Sequence[Entry]) -> list[tuple[str, Result]]:
     results = {entry.name: entry.result for entry in entries}
     return [*results.items(), *((f"Reference: {name}", row) for name, row in references_of(results).items())]
@@ -62,10 +57,7 @@ def _parts_table(entries: Sequence[Entry]) -> Section:
     return Section("Parts", f"The two parts of {label(name)}, and the mean errors along the way.", rows, terms=terms)
 
 
-def _score_rows(results: Sequence[tuple[str, Result]]) -> list[list[str]]:
-    names = [
-        name for name in results[0][1].scores if all(name in one.scores for _, one in results if "loops" in one.record)
-    ]
+def _score_rows(results: Sequence[tuple[str, Result]], names: Sequence[str]) -> list[list[str]]:
     body = [[run, *(cell(result.scores, name) for name in names), flag_text(result)] for run, result in results]
     return [["Run", *map(label, names), "Flags"], *body]
 
@@ -75,7 +67,7 @@ def _score_table(entries: Sequence[Entry]) -> Section:
     leaders = [clear_leader(results, name) for name in names]
     bold = {(row + 1, column + 1) for column, row in enumerate(leaders) if row is not None}
     text = " ".join([protocol_sentence(results[0]), *([meanings.SEEDS_TOO] if _has_pools(entries) else []), _BOLD])
-    return Section("Table 1", text, _score_rows(_with_references(entries)), bold)
+    return Section("Table 1", text, _score_rows(_with_references(entries), names), bold)
 
 
 def _difference_table(entries: Sequence[Entry]) -> Section:
@@ -83,7 +75,8 @@ def _difference_table(entries: Sequence[Entry]) -> Section:
     rows = [["Run", *map(label, names)]]
     for entry in entries[1:]:
         rows.append([entry.name, *(change_text(entry.result, first.result, name) for name in names)])
-    text = f"{meanings.PAIRED.format(unit=unit_of(first.result))} {_coverage(entries)}"
+    coverage = meanings.SEEDS_TOO if _has_pools(entries) else meanings.ONE_SEED
+    text = f"{meanings.PAIRED} {coverage}".format(unit=unit_of(first.result))
     return Section(f"Differences from {first.name}", text, rows)
 
 
@@ -137,7 +130,7 @@ def _table_sections(entries: Sequence[Entry], runs: dict[str, Result], paper: st
     sections = [_score_table(entries), *([_difference_table(entries)] if len(entries) > 1 else [])]
     if _has_pools(entries):
         text = meanings.ONE_SEED.format(unit=unit_of(entries[0].result))
-        sections.append(Section("Each run", text, _score_rows(list(runs.items()))))
+        sections.append(Section("Each run", text, _score_rows(list(runs.items()), _shared_scores(entries))))
     if not entries[0].result.is_replay:
         sections += [_parts_table(entries), *(_paper_table(paper, entries[0].result) if paper else [])]
     terms = score_terms(runs)

@@ -130,11 +130,15 @@ def dots_figure(panels: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure
     return figure
 
 
-def panel_urls(figure: Figure) -> list[str]:
-    """Each panel as a PNG of its own, without the legend, so that a page can stack them."""
+def figure_image(figure: Figure) -> Image.Image:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def panel_urls(figure: Figure) -> list[str]:
+    """Each panel as a PNG of its own, without the legend, so that a page can stack them."""
+    image = figure_image(figure)
     lefts, bottoms, rights, tops = np.array([axes.get_tightbbox().extents for axes in figure.axes]).T  # type: ignore[union-attr]
     upper, lower = image.height - tops.max() - 2, image.height - bottoms.min() + 2
     return [

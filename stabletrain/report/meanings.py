@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from stabletrain.evaluation.measures.checks import LIMITS
-from stabletrain.evaluation.measures.references import PASTED, SIMULATOR, UNRELATED
-from stabletrain.evaluation.protocols.replay.evaluator import EXACT, REPEATED, TURNED
+from stabletrain.evaluation.protocols.loop.measuring import PASTED, SIMULATOR, TRUE_VIDEOS, UNRELATED
+from stabletrain.evaluation.protocols.replay.measuring import EXACT, REPEATED, TURNED
 
 LOWER, HIGHER = "lower is better", "higher is better"
 WS_FORMULA = "WS = 2 · d(a, c) / (d(a, b) + d(c, b))"
@@ -171,7 +171,7 @@ REFERENCES = {
         "The game's true frames. A real loop ends slightly off its start, so a model that scores lower than this is "
         "closer to its first frame than the game is, and not more accurate."
     ),
-    "True videos": "The true videos that were given: what a perfect model scores.",
+    TRUE_VIDEOS: "The true videos that were given: what a perfect model scores.",
     UNRELATED: "Real frames from other places: what no memory at all scores.",
     PASTED: "A cheat that shows the first frame again. It scores a perfect 0, which is why there are flags.",
     REPEATED: "The last real frame, held still: what predicting nothing scores.",

@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stabletrain.config.yaml_files import dump_yaml
-from stabletrain.evaluation.measures.references import PASTED
 from stabletrain.evaluation.pooled import Pooled
+from stabletrain.evaluation.protocols.loop.measuring import PASTED
 from stabletrain.evaluation.result import Result
 from stabletrain.report import formatting, meanings
 from stabletrain.report.curves import colours
@@ -72,12 +72,6 @@ def _scored(runs: Mapping[str, Result], rows: Mapping[str, Result]) -> dict[str,
     }
 
 
-def _write_pdfs(folder: Path, sections: list[Section]) -> None:
-    figures = dict(section.pdf for section in sections if section.pdf and (section.image or section.panels))
-    for stem, figure in figures.items():
-        save_figure(figure, folder / f"{stem}.pdf")
-
-
 def render_page(
     title: str,
     verdict: Verdict | None,
@@ -115,6 +109,7 @@ def write_page(
 
     `verdict` is by default that of a run's `results`. Where these are pooled, `rows` are the pools.
     """
-    _write_pdfs(path.parent, sections)
+    for stem, figure in (section.pdf for section in sections if section.pdf and (section.image or section.panels)):
+        save_figure(figure, path.parent / f"{stem}.pdf")
     scored = _scored(results, rows or results) if results else None
     publish_text(path, render_page(title, verdict or run_verdict(results), sections, notes, details, scored))

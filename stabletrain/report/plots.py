@@ -1,9 +1,8 @@
 """The figures of a report."""
 
-import base64
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -65,17 +64,29 @@ def drift_figure(results: Mapping[str, Result]) -> Figure | None:
     return curves_figure({"KID": curves | real}, "step", real)
 
 
-def similarity_figure(actions: Sequence[str], cosines: Sequence[Sequence[float]]) -> Figure:
-    """The paper's Figure 7. Opposites are neighbours, so success is a bright cell beside the diagonal."""
-    side = 3.5 + 0.11 * len(actions)
-    figure = Figure((side + 1, side), dpi=110, layout="constrained")
+def _heat_map(finding: Mapping[str, Any]) -> Figure:
+    """Without `limits`, values of both signs get a scale that is centred on 0. A None is left blank."""
+    values = np.ma.masked_invalid(np.array(finding["values"], dtype=float))
+    low, high = values.compressed().min(initial=0), np.abs(values.compressed()).max(initial=0)
+    low, high = finding.get("limits") or (-high if low < 0 else 0, high)
+    height, width = (3.5 + 0.11 * side for side in values.shape)
+    figure = Figure((width + 1, height), dpi=110, layout="constrained")
     axes = figure.subplots()
-    figure.colorbar(axes.imshow(cosines, cmap="RdBu_r", vmin=-1, vmax=1), label="cosine similarity", shrink=0.7)
-    names = list(map(literal, actions))
-    axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
-    axes.set_yticks(range(len(names)), names, fontsize=7)
-    axes.set(xlabel="inverse embedding", ylabel="ordinary embedding")
+    image = axes.imshow(values, cmap="RdBu_r" if low < 0 else "Reds", vmin=low, vmax=high, aspect="auto")
+    figure.colorbar(image, shrink=0.7)
+    axes.set_xticks(range(values.shape[1]), [*map(literal, finding["columns"])], rotation=90, fontsize=7)
+    axes.set_yticks(range(values.shape[0]), [*map(literal, finding["rows"])], fontsize=7)
+    axes.set(xlabel=literal(finding["x_label"]), ylabel=literal(finding["y_label"]))
     return figure
+
+
+def finding_figures(result: Result) -> dict[str, Figure]:
+    """A figure for each of its methods' findings that is a heat map, by the finding's key."""
+    return {key: _heat_map(finding) for key, finding in result.heat_maps.items()}
+
+
+def similarity_figure(actions: Any = None, cosines: Any = None, **finding: Any) -> Figure:
+    return _heat_map(finding or {"rows": actions, "columns": actions, "values": cosines, "x_label": "", "y_label": ""})
 
 
 def sheet_figure(sheet: Sheet) -> Figure:
@@ -102,9 +113,3 @@ def save_figure(figure: Figure, path: Path) -> None:
     """As PNG or PDF, by the suffix. A PDF has TrueType fonts, which publishers ask for, and no date."""
     with publishing(path) as partial, rc_context({"pdf.fonttype": 42}):
         figure.savefig(partial, format=path.suffix[1:], metadata={"CreationDate": None})
-
-
-def figure_url(figure: Figure) -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"

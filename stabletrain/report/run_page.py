@@ -6,16 +6,19 @@ from typing import Any
 
 from stabletrain.config.schema import Config
 from stabletrain.evaluation.result import SCORES, Result
-from stabletrain.report import meanings
+from stabletrain.report import loopnav, meanings
 from stabletrain.report.curves import Curve, curves_figure
 from stabletrain.report.formatting import label, unit_of
-from stabletrain.report.loopnav import FILES as LOOPNAV_FILES
-from stabletrain.report.loopnav import PAGE as LOOPNAV_PAGE
-from stabletrain.report.loopnav import write_loopnav
 from stabletrain.report.page import write_page
-from stabletrain.report.plots import figure_url, length_figure, similarity_figure
-from stabletrain.report.sections import Section, figure_section, honesty_sections, score_terms
-from stabletrain.report.strips import write_strips
+from stabletrain.report.plots import length_figure
+from stabletrain.report.sections import (
+    Section,
+    figure_section,
+    finding_sections,
+    honesty_sections,
+    score_terms,
+    write_strips,
+)
 from stabletrain.report.text import CHANGE, named_rows, print_scores, reference_table, rows_with_changes, scope_sentence
 from stabletrain.storage.outputs import withdraw
 from stabletrain.storage.run_folders import REPORT, locked, write_config, write_marker
@@ -51,15 +54,7 @@ def _score_sections(out: Path, results: Mapping[str, Result], curve: Sequence[di
         sections.append(figure_section(title, text, "validation", curves_figure(panels, "training step")))
     if len(first.record["by_length"]) > 1:
         sections.append(figure_section("Against loop length", meanings.PARTS, "loop-length", length_figure(results)))
-    sections += honesty_sections(results)
-    sections += write_strips(out, results)
-    if similarity := last.record.get("inverse_similarity"):
-        text = "If inverse prediction has worked, each action resembles the inverse of its opposite."
-        figure = similarity_figure(**similarity)
-        sections.append(
-            Section("Inverse embeddings", text, image=figure_url(figure), pdf=("inverse-embeddings", figure))
-        )
-    return sections
+    return [*sections, *honesty_sections(results), *write_strips(out, results), *finding_sections(last)]
 
 
 def write_run_report(
@@ -75,14 +70,14 @@ def write_run_report(
         text = "The loss is the error in denoising training frames. It is noisy, and says little about stability."
         sections.append(figure_section("Training", text, "training", curves_figure(panels, "training step")))
     if config.eval.loopnav:
-        notes = [*notes, f"LoopNav's scores are in {LOOPNAV_PAGE}, beside this page."]
+        notes = [*notes, f"LoopNav's scores are in {loopnav.PAGE}, beside this page."]
     details = config.model_dump(exclude=set() if training else {"train", "wandb"})
     write_page(out / REPORT, out.absolute().name, sections, results, notes, details)
 
 
 def _begin(out: Path, command: str, config: Config) -> None:
     """An earlier scoring's files must not stand beside these settings."""
-    withdraw(out, SCORES, REPORT, *LOOPNAV_FILES)
+    withdraw(out, SCORES, REPORT, *loopnav.FILES)
     write_marker(out, command)
     write_config(out, config)
 
@@ -95,7 +90,7 @@ def write_evaluation(out: Path, command: str, config: Config, name: str, result:
     with locked(out):
         _begin(out, command, config)
         if result.loopnav:
-            write_loopnav(out, result.loopnav)
+            loopnav.write_loopnav(out, result.loopnav)
         write_run_report(out, config, {name: result}, [], result.notes)
         result.save(out)
     say(f"Report: {out / REPORT}")
@@ -104,4 +99,4 @@ def write_evaluation(out: Path, command: str, config: Config, name: str, result:
 def write_loopnav_scoring(out: Path, config: Config, record: dict[str, Any]) -> None:
     with locked(out):
         _begin(out, "score", config)
-        write_loopnav(out, record)
+        loopnav.write_loopnav(out, record)

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
 
 from matplotlib.figure import Figure
 
-from stabletrain.evaluation.result import Result
+from stabletrain.evaluation.result import FIRST_LOOPS, Result
 from stabletrain.report import meanings
-from stabletrain.report.curves import LegendEntry, legend_of, panel_urls
+from stabletrain.report.curves import LegendEntry, figure_image, legend_of, panel_urls
 from stabletrain.report.formatting import label, unit_of
 from stabletrain.report.meanings import Meaning
-from stabletrain.report.pictures import data_url, step_sheet
-from stabletrain.report.plots import drift_figure, horizon_figure, path_figure, sheet_figure
+from stabletrain.report.pictures import Sheet, data_url, film_sheet, step_sheet
+from stabletrain.report.plots import drift_figure, finding_figures, horizon_figure, path_figure, sheet_figure
 from stabletrain.report.text import check_rows, references_of
+from stabletrain.storage.outputs import publishing
 
 
 @dataclass
@@ -40,6 +43,38 @@ def figure_section(title: str, text: str, stem: str | None, figure: Figure) -> S
     return Section(title, text, pdf=pdf, panels=panel_urls(figure), legend=legend_of(figure))
 
 
+def _sheet_section(title: str, text: str, stem: str, sheet: Sheet) -> Section:
+    return Section(title, text, image=data_url(sheet.image()), pdf=(stem, sheet_figure(sheet)))
+
+
+def write_strips(out: Path, results: Mapping[str, Result], loops: int = FIRST_LOOPS) -> list[Section]:
+    """The first videos of each result, and how to read them. There is no section if no result has its videos."""
+    first = next(iter(results.values()))
+    unit, rows = unit_of(first).capitalize(), {"Recorded": first.recorded}
+    rows |= {name: result.videos for name, result in results.items()}
+    videos = {f"{unit} {n}: {name}": own[n] for n in range(loops) for name, own in rows.items() if n in own}
+    if not videos:
+        return []
+    if first.is_replay:
+        sheet = step_sheet(videos, range(first.length + 1))
+        text = "Each model's row should show what the recording does."
+    else:
+        sheet = film_sheet(videos, first.turn)
+        text = "In a stable world, a row's last frame, at the far right, is like its first."
+    with publishing(out / "strips.png") as partial:
+        sheet.image().save(partial, "png")
+    return [_sheet_section("Film strips", text, "strips", sheet)]
+
+
+def finding_sections(result: Result) -> list[Section]:
+    """What its methods have learned."""
+    sections = []
+    for key, figure in finding_figures(result).items():
+        finding, pdf = result.heat_maps[key], (f"finding-{quote(key, safe='')}", figure)
+        sections.append(Section(finding["title"], finding["text"], image=data_url(figure_image(figure)), pdf=pdf))
+    return sections
+
+
 def score_terms(results: Mapping[str, Result]) -> dict[str, Meaning]:
     """The meanings of these results' scores and reference rows, by the titles that tables give them."""
     terms = {name: Meaning(text, "") for name, text in meanings.REFERENCES.items() if name in references_of(results)}
@@ -65,9 +100,8 @@ def _replay_sections(results: Mapping[str, Result], runs: Mapping[str, Result]) 
     if kept:
         steps = [0, *runs[next(iter(kept))].record["drift"]["steps"]]
         strips = {f"Run {n}: {name}": own[n] for n in range(min(map(len, kept.values()))) for name, own in kept.items()}
-        sheet, text = step_sheet(strips, steps), "Each row should look like the real world to its end."
-        pdf = ("long-runs", sheet_figure(sheet))
-        sections.append(Section("Long runs", text, image=data_url(sheet.image()), pdf=pdf))
+        text = "Each row should look like the real world to its end."
+        sections.append(_sheet_section("Long runs", text, "long-runs", step_sheet(strips, steps)))
     return sections
 
 

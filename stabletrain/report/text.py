@@ -78,21 +78,11 @@ def references_of(results: Mapping[str, Result]) -> dict[str, Result]:
     return next((result.references for result in results.values() if result.references), {})
 
 
-def reference_names(result: Result) -> list[str]:
-    """The scores that are worth reading against the reference rows."""
-    return [
-        *result.headlines,
-        *(
-            n
-            for n in result.paths
-            if n.startswith("before_last_") or (n.startswith(("seen_", "unseen_")) and n in result.scores)
-        ),
-    ]
-
-
 def reference_table(results: Mapping[str, Result]) -> list[list[str]]:
-    """A header, then each reference row. Empty if there are none."""
-    rows, names = references_of(results), reference_names(next(iter(results.values())))
+    """A header, then each reference row, with the scores that are worth reading against it. Empty if there are none."""
+    rows, first = references_of(results), next(iter(results.values()))
+    regions = [name for name in first.paths if name.startswith(("seen_", "unseen_")) and name in first.scores]
+    names = [*first.headlines, *(name for name in first.paths if name.startswith("before_last_")), *regions]
     body = [[row, *(cell(r.paths | r.scores, name) for name in names), flag_text(r)] for row, r in rows.items()]
     return [["Reference", *map(label, names), "Flags"], *body] if body else []
 

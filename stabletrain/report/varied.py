@@ -16,7 +16,7 @@ Settings = Mapping[str, Any]
 
 
 def _settings(entries: Sequence[Entry]) -> list[Settings]:
-    """Each entry's values. A section that only some runs have, such as `methods.memory`, is `on` or `off`."""
+    """Each entry's values. A section that only some runs have, such as a method's, is `on` or `off`."""
     keys = dict.fromkeys(key for entry in entries for key in entry.values)
     settings = [dict(entry.values) for entry in entries]
     methods = dict.fromkeys(".".join(key.split(".")[:2]) for key in keys if key.startswith("methods."))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
-from stabletrain.evaluation.measures.references import UNRELATED
 from stabletrain.evaluation.paired import FEWEST_LOOPS, difference, is_decidable, lead
 from stabletrain.evaluation.pooled import Pooled
-from stabletrain.evaluation.protocols.replay.evaluator import REPEATED, TURNED
+from stabletrain.evaluation.protocols.loop.measuring import UNRELATED
+from stabletrain.evaluation.protocols.replay.measuring import REPEATED, TURNED
 from stabletrain.evaluation.result import Result
 from stabletrain.metrics.intervals import Score
 from stabletrain.report.formatting import flag_text, label, listed, mean_text, not_made_sentence, score_text, unit_of
@@ -203,10 +203,6 @@ def ranked(results: Mapping[str, Result]) -> list[str]:
     return sorted(results, key=place)
 
 
-def _flags_of(results: Mapping[str, Result]) -> str:
-    return " ".join(f"{name} {_flagged(result)}." for name, result in results.items())
-
-
 def comparison_verdict(results: Mapping[str, Result]) -> Verdict:
     """Which is best? The leader must be ahead of every other unflagged run or, if there is none, of every run."""
     (top, *others), flagged = ranked(results), [name for name, result in results.items() if result.flags]
@@ -214,7 +210,8 @@ def comparison_verdict(results: Mapping[str, Result]) -> Verdict:
     if not others:
         return evaluation_verdict(top, best)
     if best.flags:
-        return Verdict("bad", "No run can be called best: every one is flagged.", _flags_of(results))
+        evidence = " ".join(f"{run} {_flagged(result)}." for run, result in results.items())
+        return Verdict("bad", "No run can be called best: every one is flagged.", evidence)
     rivals = [other for other in others if other not in flagged] or others
     changes = {other: change(best, results[other], name) for other in rivals}
     level = [other for other in rivals if changes[other] not in (Change.BETTER, Change.UNCHECKED)]

@@ -20,7 +20,7 @@ from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.data.formats.loopnav.clips import find_clips
 from stabletrain.data.formats.loopnav.records import Records, camera_bin
 from stabletrain.data.formats.masks import read_masks, write_masks
-from stabletrain.evaluation.loopnav.evaluator import LoopNav
+from stabletrain.evaluation.protocols.loopnav.protocol import LoopNav
 from stabletrain.metrics import segmenters, sgcs
 from stabletrain.report.loopnav import write_loopnav
 from stabletrain.training.resume import stored_config
@@ -242,7 +242,7 @@ def test_the_memory_recipe_trains_and_is_scored(cli, loops, world):
 
     model.rollout = failing_once
     with pytest.raises(UserError, match="gave NaN"):  # skipping is for the data's faults
-        LoopNav(config, model).score_model(model)
+        LoopNav(config.data, config.eval, model).score_model(model)
 
 
 def test_an_ade20k_model_gives_connected_parts_of_loopnavs_categories(tmp_path):

@@ -43,7 +43,7 @@ def aligned_once():
         return np.stack([known[key] for key in keys])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("stabletrain.evaluation.measures.per_loop.step_motion", remembered)
+        patch.setattr("stabletrain.evaluation.protocols.base.step_motion", remembered)
         yield
 
 
@@ -57,7 +57,7 @@ def test_each_fault_is_flagged_for_its_own_reason(level):
     config = python_config(data, "csgo", ["mse"], {"episodes": 12, "context": 1})
     _, evaluator = prepare(fakes.Replay([], []), config, None, "test")
     results = {
-        name: evaluator.score(ForeignModel(fakes.Replay(videos, evaluator.starts), evaluator.space, (30, 56)))
+        name: evaluator.score(ForeignModel(fakes.Replay(videos, evaluator.starts), evaluator.footage.space, (30, 56)))
         for name, videos in fakes.make(fakes.simulate(evaluator.dataset.store, evaluator.starts)).items()
     }
     found = {name: names(result) for name, result in results.items()}
@@ -103,7 +103,7 @@ def evaluator_on(folder, **settings):
 
 def scored(evaluator, videos):
     model = fakes.Replay(videos, evaluator.starts) if isinstance(videos, torch.Tensor) else videos
-    return evaluator.score(ForeignModel(model, evaluator.space, (30, 56)))
+    return evaluator.score(ForeignModel(model, evaluator.footage.space, (30, 56)))
 
 
 def test_the_same_faults_are_flagged_in_the_arena_with_and_without_the_simulator(arena, unsimulated):
@@ -121,7 +121,7 @@ def test_the_same_faults_are_flagged_in_the_arena_with_and_without_the_simulator
 
 def test_coming_home_through_a_wall_is_a_teleport_and_turning_alone_stands_still(arena):
     evaluator = evaluator_on(arena, context=1, protocol="wall", length=12)
-    true = torch.tensor(np.stack([evaluator.course.truth(start, 12)[0] for start in evaluator.starts])).float()
+    true = torch.stack([evaluator.scoring.trial(start.number, 12).truth for start in evaluator.starts]).float()
     retracing = torch.cat([true[:, :13], true[:, :12].flip(1)], dim=1)
     assert not names(scored(evaluator, true)) & {"teleport", "still", "pasted"}
     result = scored(evaluator, retracing)

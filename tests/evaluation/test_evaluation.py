@@ -10,7 +10,7 @@ from stabletrain.data.dataset import Dataset
 from stabletrain.data.splits import split
 from stabletrain.data.store import Episode
 from stabletrain.evaluation.evaluator import Evaluator
-from stabletrain.evaluation.measures.per_loop import load_distances
+from stabletrain.evaluation.measures.distances import load_distances
 from stabletrain.evaluation.protocols.starts import choose_starts
 
 

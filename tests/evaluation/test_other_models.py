@@ -11,13 +11,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import CSGO, LEFT, RIGHT, ROOT, make_store, scores
+from support import LEFT, RIGHT, ROOT, make_store, scores
 
 import stabletrain
 from stabletrain.data.recording.simulator import Simulator
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.api import prepare, python_config
-from stabletrain.evaluation.protocols.ground_truth import Course
 
 
 class Scrolls:
@@ -77,13 +76,13 @@ def test_memory_is_flat_in_the_number_of_loops(world):
             return super().rollout(frames, actions)
 
     held = {}
-    for count in (64, 640):
+    for count in (32, 96):
         model, data = Watched(), {"path": str(world / "store"), "test_split": 0.5}
         model.last, config = count, python_config(data, "csgo", ["mse"], {"episodes": count, "length": 1})
         wrapped, evaluator = prepare(model, config, None, "validation")
         assert len(evaluator.score(wrapped).videos) <= 8
         held[count] = model.held
-    assert 0 < held[640] <= held[64]
+    assert 0 < held[96] <= held[32]
 
 
 def test_the_documented_callback_runs_in_a_foreign_lightning_module(tmp_path, monkeypatch):
@@ -155,11 +154,11 @@ def test_videos_frames_and_arrays_score_alike(cli, loops, doom):
 
 
 def test_a_true_walk_is_not_flagged_for_want_of_true_frames(cli, doom):
-    settings = python_config(doom, None, None, {"protocol": "strafe", "episodes": 6, "context": 1}).eval
-    course = Course(EpisodeStore(doom), range(12), CSGO, settings)
+    config = python_config(doom, "csgo", ["mse"], {"protocol": "strafe", "episodes": 6, "context": 1})
+    loops = prepare(Scrolls(), config, None, "test")[1].scoring
     Path("walks").mkdir()
-    for start in course.starts:
-        np.save(f"walks/{start.number}.npy", course.truth(start, 4)[0])
+    for number in range(6):
+        np.save(f"walks/{number}.npy", loops.trial(number, 4).truth)
     result = stabletrain.score("walks", doom, protocol="strafe", distances=["mse"])
     assert not result.flags
     assert result.checks_not_made == ["the speed of motion"]

@@ -8,10 +8,14 @@ from support import CSGO, ROOT, scores
 
 from stabletrain.config.resolve import parse_overrides, resolve_recipe, validate
 from stabletrain.config.schema import Config
+from stabletrain.data.dataset import Dataset
 from stabletrain.data.recording.simulator import Simulator
+from stabletrain.data.splits import split
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.protocols.actions import Route
-from stabletrain.evaluation.protocols.ground_truth import Course
+from stabletrain.evaluation.protocols.footage import Footage
+from stabletrain.evaluation.protocols.loop.held_out import HeldOutLoops
+from stabletrain.metrics.pixel import Mse
 
 SHIPPED = sorted(path.stem for path in (ROOT / "configs/protocols").glob("*.yaml"))
 
@@ -21,7 +25,9 @@ def settings(*words):
 
 
 def course(doom, *words):
-    return Course(EpisodeStore(doom), range(12), CSGO, settings("eval.episodes=3", "eval.context=8", *words))
+    store = EpisodeStore(doom)
+    footage = Footage(Dataset(store, split(store, 0.5)), range(12), CSGO)
+    return HeldOutLoops(footage, settings("eval.episodes=3", "eval.context=8", *words), {"mse": Mse()})
 
 
 def test_the_simulator_repeats_recorded_play(doom):
@@ -35,8 +41,8 @@ def test_the_simulator_repeats_recorded_play(doom):
 def test_each_shipped_loop_leaves_and_comes_home_in_the_simulator(doom, name):
     laid = course(doom, f"eval.protocol={name}")
     for start in laid.starts:
-        length = laid.settings.length[0]
-        poses, loop = laid.truth(start, length)[1], laid.loop(start, length)
+        trial = laid.trial(start.number, laid.lengths[0])
+        poses, loop = trial.poses, trial.loop
         moved = np.linalg.norm(poses[:, :2] - poses[0, :2], axis=1)
         turned = np.abs((poses[:, 3] - poses[0, 3] + 180) % 360 - 180)
         assert moved[-1] <= 2
@@ -55,9 +61,10 @@ def test_recorded_loops_follow_the_data_and_then_undo_it(doom):
     laid = course(doom, "eval.protocol=recorded", "eval.length=[5,3]")
     assert any("do not truly end where they began" in note for note in laid.caveats(4))
     for start in laid.starts:
-        taken = laid.store.actions(start.episode)[start.position :][:3]
-        assert (laid.loop(start, 3).actions == [*taken, *CSGO.invert(taken)[::-1]]).all()
-        assert (laid.truth(start, 3)[0][:4] == laid.store.frames(start.episode)[start.position :][:4]).all()
+        trial = laid.trial(start.number, 3)
+        taken = laid.footage.store.actions(start.episode)[start.position :][:3]
+        assert (trial.loop.actions == [*taken, *CSGO.invert(taken)[::-1]]).all()
+        assert (trial.truth[:4].numpy() == laid.footage.store.frames(start.episode)[start.position :][:4]).all()
 
 
 def test_a_protocol_replaces_a_recipes_loop_and_gives_way_to_typed_keys():

@@ -12,7 +12,13 @@ OLD_RUN = ROOT / "tests/fixtures/format1/run"
 
 def test_every_stored_key_has_a_type(finished):
     for record in (scores(OLD_RUN), scores(finished("run"))):
-        assert Record.__required_keys__ <= record.keys() <= Record.__annotations__.keys()
+        assert Record.__required_keys__ <= record.keys() <= Record.__annotations__.keys() | {"inverse_similarity"}
+
+
+def test_the_stored_similarity_of_an_earlier_release_is_read_as_a_heat_map():
+    old, (key, new) = scores(OLD_RUN)["inverse_similarity"], *Result.read(OLD_RUN).heat_maps.items()
+    assert key == "inverse_similarity"
+    assert (new["rows"], new["columns"], new["values"]) == (old["actions"], old["actions"], old["cosines"])
 
 
 def test_changes_reach_the_file(tmp_path):

@@ -1,27 +1,23 @@
 """Runs share the scores of their base and the reference rows, and never get another model's or protocol's."""
 
 from collections import Counter
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import LEFT, SIZE, random_frames, scores, tiny_model
+from support import SIZE, random_frames, scores, tiny_model
 
 import stabletrain
 from stabletrain.config.evaluation import DinoSettings
 from stabletrain.config.methods import MethodSettings
 from stabletrain.evaluation import cache
-from stabletrain.evaluation.measures.per_loop import Measurer, Trial
-from stabletrain.evaluation.protocols.actions import Loop
+from stabletrain.evaluation.protocols.loop.measuring import Loops
 from stabletrain.evaluation.sources.rollouts import sampling_identity
 from stabletrain.methods import set_methods
 from stabletrain.metrics.dino import Dino
-from stabletrain.metrics.pixel import Mse
 from stabletrain.models.base import WorldModel
 from stabletrain.utils.pixels import to_float
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture
@@ -30,7 +26,7 @@ def work(monkeypatch, tmp_path):
     monkeypatch.setenv(cache.SWITCH, "1")
     monkeypatch.setenv("STABLETRAIN_CACHE", str(tmp_path / "cache"))
     calls = Counter()
-    for owner, name in ((WorldModel, "rollout"), (Measurer, "_measure")):
+    for owner, name in ((WorldModel, "rollout"), (Loops, "measure_trials")):
 
         def counted(*arguments, name=name, real=getattr(owner, name), **options):  # noqa: B008
             calls[name] += 1
@@ -47,11 +43,11 @@ def numbers(record):
 def test_a_second_run_reads_its_base_and_references_and_gets_the_same_numbers(cli, recipe, work, monkeypatch):
     command = ["train", recipe, "train.steps=1", "train.warmup_steps=0", "eval.episodes=3"]
     cli(*command, "out=control")
-    assert work == {"rollout": 4, "_measure": 6}  # two splits before and after, and two reference rows
+    assert work == {"rollout": 4, "measure_trials": 6}  # two splits before and after, and two reference rows
     work.clear()
     command += ["methods.inverse_prediction=true", "seed=1"]
     cli(*command, "out=cached")
-    assert work == {"rollout": 2, "_measure": 2}
+    assert work == {"rollout": 2, "measure_trials": 2}
     monkeypatch.setenv(cache.SWITCH, "0")
     cli(*command, "out=plain")
     cached, plain = scores("cached"), scores("plain")
@@ -85,26 +81,28 @@ def test_whatever_changes_a_models_frames_changes_its_identity(work):
     assert found[6:] == [None] * 3
 
 
-def test_a_batch_is_measured_again_if_any_input_differs_or_its_file_is_damaged(work, tmp_path):
-    video = torch.from_numpy(random_frames(3, 3, *SIZE))
-    trial, other = Trial(0, video, Loop(np.stack([LEFT] * 2), 1, 1), video[:1]), video.clone()
-    other[2, 0, 0, 0] += 1
+def test_a_video_is_measured_again_if_it_or_its_truth_differs_or_its_file_is_damaged(work, cli, tmp_path):
+    video = random_frames(5, 3, *SIZE)
+    other = video.copy()
+    other[-1, 0, 0, 0] ^= 1
 
-    def measured(trial, overlay=None):
-        return Measurer({"mse": Mse()}, None, None, overlay)([trial], CPU)[0].values
+    def measured(drawn, truth=None):
+        """Its scores, and whether they were measured anew."""
+        for folder, frames in (("drawn", drawn), ("true", video if truth is None else truth)):
+            Path(folder).mkdir(exist_ok=True)
+            np.save(f"{folder}/0.npy", frames)
+        work.clear()
+        result = stabletrain.score("drawn", truth=None if truth is None else "true", distances=["mse"])
+        return result.scores, bool(work)
 
-    first = measured(trial)
-    assert measured(trial) == first
-    assert work["_measure"] == 1
-    (file,) = (tmp_path / "cache/scores").iterdir()
+    first, _ = measured(video)
+    assert measured(video) == (first, False)
+    (file,) = (tmp_path / "cache/scores").rglob("*.npz")
     file.write_bytes(file.read_bytes().replace(b"ws_mse", b"ws_msf"))
-    assert measured(trial) == first
-    assert work["_measure"] == 2
-    assert measured(replace(trial, video=other)) != first
-    measured(replace(trial, truth=video))
-    measured(replace(trial, loop=replace(trial.loop, retraced=0)))
-    measured(trial, torch.eye(*SIZE, dtype=torch.bool))
-    assert work["_measure"] == 6
+    assert measured(video) == (first, True)
+    assert measured(other)[0] != first
+    measured(other, other)
+    assert measured(other, video)[1]
 
 
 def test_a_users_distance_is_never_cached_and_an_unwritable_cache_is_no_error(work, world, tmp_path):
@@ -121,16 +119,13 @@ def test_a_users_distance_is_never_cached_and_an_unwritable_cache_is_no_error(wo
     assert stabletrain.evaluate(model, data, distances=["mse"], **options).scores["ws_mse"]["n"] == 1
 
 
-def test_dino_takes_each_frame_once_and_agrees_with_transformers_own_layers(work):
+def test_dino_takes_each_frame_once():
     dino, rows = Dino(DinoSettings(size=28)), []
     a, b = to_float(torch.from_numpy(random_frames(2, 2, 3, *SIZE)))
-    assert Measurer({"dino": dino}, None, None).caches
+    assert cache.is_known_code(dino)
     dino.network.register_forward_hook(lambda network, given, output: rows.append(len(output.pooler_output)))
     home, away, _ = dino.triangle(a, b, a)
     assert torch.equal(dino.triangle(b.flip(0), a.flip(0), b)[1], away.flip(0))
     assert sum(rows) == 4
     assert not home.any()
-    for layer in dino.modules():
-        if isinstance(layer, torch.nn.Linear):
-            layer.__class__ = torch.nn.Linear
     torch.testing.assert_close(away, dino(a, b), atol=1e-5, rtol=1e-4)

@@ -61,7 +61,7 @@ def reports(recipe, tmp_path_factory):
         for group, mean in (("TURN 60-90", 0.8), ("ABA 5", 0.3))
     }
     protocol = {"segmenter": {"name": "SAM 3"}, "sizes": ["36×64"], "benchmark": None, "stale_actions": False}
-    record = {"groups": groups, "protocol": protocol, "model": {}, "notes": [], "clips": [{}] * 4}
+    record = {"groups": groups, "protocol": protocol, "model": {}, "notes": [], "clips": [{"size": [36, 64]}] * 4}
     write_loopnav(folder / "loopnav", record | {"published_segmenter": True})
     return folder
 

@@ -87,7 +87,8 @@ def test_other_protocols_are_refused(cli, run):
     assert "lengths: run has [2], other has [3]" in message
     assert "seed: run has 0, other has 5" in message
     assert not Path("table").exists()
-    assert "has no scores.json" in cli("compare", run, "nowhere", "out=table", status=2).err
+    Path("empty").mkdir()
+    assert "has no scores.json" in cli("compare", run, "empty", "out=table", status=2).err
 
 
 @pytest.fixture

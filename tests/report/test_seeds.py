@@ -99,7 +99,7 @@ def test_kid_and_the_curve_of_long_runs_are_pooled():
     runs = {seed: result_of([1.0]) for seed in range(3)}
     for run, mean in zip(runs.values(), (0.1, 0.2, 0.6), strict=True):
         kid = {"mean": mean, "ci95": [mean - 0.3, mean + 0.3]}
-        run.add_long_runs(kid, {"steps": [8], "curve": [kid], "real_curve": [], "checks": {}}, None)
+        run.scores["kid"], run.record["drift"] = kid, {"steps": [8], "curve": [kid], "real_curve": [], "checks": {}}
     margin, result = np.hypot(0.3, student([0.1, 0.2, 0.6]).high - 0.3), pool(runs)
     for score in (result.scores["kid"], result.record["drift"]["curve"][0]):
         assert score["ci95"] == pytest.approx([0.3 - margin, 0.3 + margin])
@@ -108,6 +108,8 @@ def test_kid_and_the_curve_of_long_runs_are_pooled():
 def test_a_point_without_a_seed_stays_single_and_is_named(finished):
     run, points = finished("run"), [{"length": n, "seed": seed} for seed in (0, 1) for n in (4, 8)]
     entries = [Entry.read(run, f"length={p['length']},seed={p['seed']}", p) for p in points]
+    for entry in entries:
+        entry.lineage["seed"] = entry.values["seed"]  # as if each had been trained
     rows, notes = pool_seeds([Entry.read(run, "Base", {}), *entries])
     assert [(row.name, row.values) for row in rows] == [
         ("Base", {}),

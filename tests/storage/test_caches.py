@@ -12,7 +12,7 @@ from tiny_oasis import tiny
 from stabletrain.config.actions import ActionSpace
 from stabletrain.data.formats.loopnav.clips import find_clips
 from stabletrain.data.store import Episode, Source, write_store
-from stabletrain.evaluation.loopnav.evaluator import LoopNav
+from stabletrain.evaluation.protocols.loopnav.protocol import LoopNav
 from stabletrain.loading import save_model
 from stabletrain.models.base import WorldModel
 from stabletrain.storage.sealed_files import is_sound, sealing

@@ -1,1 +1,1 @@
-"""What is measured on each video, the checks, and their sums."""
+"""What several protocols measure with: distances, real motion and the checks."""

@@ -1,6 +1,5 @@
 """What real data says that a loop should be like: how its actions move the picture, and what clips look like."""
 
-from collections.abc import Callable, Sequence
 from itertools import islice
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 from stabletrain.config.actions import ActionSpace
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.measures.checks import TRACKED, is_unsteady
+from stabletrain.evaluation.protocols.footage import Footage
 from stabletrain.geometry.alignment import align_steps, motion
 from stabletrain.geometry.stillness import differs
 from stabletrain.metrics.fvd import FEWEST_FRAMES, I3d, frechet_distance
@@ -69,20 +69,18 @@ class TypicalMotion:
 
 
 class RealClips:
-    """FVD's two sets of `count` clips. `frame(episode, position)` is at the size that is scored."""
+    """FVD's two sets of `count` clips."""
 
-    def __init__(
-        self, store: EpisodeStore, episodes: Sequence[int], frame: Callable[[int, int], Tensor], frames: int, count: int
-    ) -> None:
+    def __init__(self, footage: Footage, frames: int, count: int) -> None:
         if frames < FEWEST_FRAMES or count < 2:
             raise UserError(
                 f"FVD needs at least 2 loops of {FEWEST_FRAMES} frames, not {count} of {frames}. Raise eval.episodes "
                 "or eval.length, or set eval.fvd=false."
             )
-        self.frame, self.frames = frame, frames
+        self.footage, self.frames, lengths = footage, frames, footage.store.lengths
         self._features: np.ndarray | None = None
         for stride in range(frames, 0, -1):  # they overlap as little as they can
-            places = [(e, t) for e in episodes for t in range(0, store.lengths[e] - frames + 1, stride)]
+            places = [(e, t) for e in footage.episodes for t in range(0, lengths[e] - frames + 1, stride)]
             if len(places) >= 2 * count:
                 self.stride = stride
                 self.places = [places[i] for i in generator("real clips").permutation(len(places))[: 2 * count]]
@@ -95,7 +93,7 @@ class RealClips:
 
     def score(self, i3d: I3d, generated: np.ndarray, device: torch.device) -> Score:
         if self._features is None:
-            clips = (torch.stack([self.frame(e, t + k) for k in range(self.frames)]) for e, t in self.places)
+            clips = (self.footage.frames(e, t, self.frames) for e, t in self.places)
             self._features = np.stack([i3d.features(clip, device) for clip in clips])
         real, other = np.split(self._features, 2)
         return {

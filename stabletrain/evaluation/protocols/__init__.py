@@ -1,1 +1,1 @@
-"""What is scored: the starts, the actions and the true frames."""
+"""What is scored: each protocol picks its clips, measures them and sums them up."""

@@ -48,11 +48,6 @@ def outward_action(space: ActionSpace, settings: EvalSettings) -> np.ndarray:
     return action
 
 
-def loop_actions(space: ActionSpace, outward: np.ndarray, length: int) -> np.ndarray:
-    """N equal actions, then their N inverses."""
-    return np.stack([outward] * length + [space.invert(outward)] * length)
-
-
 class Route:
     """Builds loops. Whatever does not fit the action space is refused on construction."""
 

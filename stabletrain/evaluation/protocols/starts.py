@@ -77,7 +77,7 @@ def choose_starts(
     return starts, "player at rest" if at_rest else "any frame"
 
 
-def starts_fingerprint(store: EpisodeStore, starts: Sequence[Start]) -> str:
+def _fingerprint(store: EpisodeStore, starts: Sequence[Start]) -> str:
     """Names the very pixels, actions and seeds that the loops begin with."""
     return digest(
         [
@@ -94,7 +94,7 @@ def describe_starts(store: EpisodeStore, starts: Sequence[Start], rule: str, set
     """Their part of the protocol."""
     return {
         "episodes": settings.episodes,
-        "starts": starts_fingerprint(store, starts),
+        "starts": _fingerprint(store, starts),
         "start_rule": rule,
         "context": max(start.context for start in starts),
         "seed": settings.seed,

@@ -3,8 +3,7 @@
 import inspect
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import groupby
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,12 @@ import torch
 from torch import Tensor
 
 from stabletrain.config.evaluation import EvalSettings
-from stabletrain.data.dataset import Dataset
-from stabletrain.data.full_size import FullSize
 from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.evaluation import cache
+from stabletrain.evaluation.protocols.base import Trial
+from stabletrain.evaluation.protocols.footage import Footage
 from stabletrain.evaluation.protocols.starts import Start
+from stabletrain.evaluation.run import Source
 from stabletrain.evaluation.sources.external_model import ForeignModel
 from stabletrain.loading import model_config
 from stabletrain.methods import attached
@@ -43,66 +43,72 @@ def sampling_identity(model: Model) -> str | None:
     return digest([type(model).__name__, config, tensors_sha256(tensors)])
 
 
-class Rollouts:
-    """It serves any model with the frame size, upsampler and actions of the one that it is built for."""
+def described(model: Model) -> dict[str, Any]:
+    """Its description of itself, and a hash of its weights if it has any."""
+    return model.describe() | ({"weights_sha256": tensors_sha256(state)} if (state := model.state_dict()) else {})
 
-    def __init__(self, model: Model, dataset: Dataset, settings: EvalSettings) -> None:
-        if isinstance(model, ForeignModel) and settings.precision != "float32":
-            raise UserError("eval.precision applies to stabletrain's own backbones. Leave it out.")
-        if settings.resolution == "upsampled" and not model.upsampling_factor:
-            raise UserError("eval.resolution is upsampled, but the checkpoint has no upsampler. Use dynamics.")
-        self.store, self.space, self.settings = dataset.store, model.action_space, settings
-        self.factor = 1 if settings.resolution == "dynamics" else model.upsampling_factor or 1
-        self._full = FullSize(dataset, self.factor, "use the small frames with eval.resolution=dynamics")
-        self.size, self.seconds = self._full.size, 0.0
-        self.progress: cache.Progress | None = None  # of the scoring that is under way, if it can be resumed
 
-    def frame(self, episode: int, position: int) -> Tensor:
-        """A real frame, at the size that is scored."""
-        return torch.tensor(self._full(episode, position))
+def scored_factor(model: Model, settings: EvalSettings) -> int:
+    """How much larger than its own frames the scored picture is. Settings that it cannot draw by are refused."""
+    if isinstance(model, ForeignModel) and settings.precision != "float32":
+        raise UserError("eval.precision applies to stabletrain's own backbones. Leave it out.")
+    if settings.resolution == "upsampled" and not model.upsampling_factor:
+        raise UserError("eval.resolution is upsampled, but the checkpoint has no upsampler. Use dynamics.")
+    return 1 if settings.resolution == "dynamics" else model.upsampling_factor or 1
 
-    def batches(self, starts: Sequence[Start]) -> Iterator[list[Start]]:
-        for _, alike in groupby(sorted(starts, key=lambda s: s.context), key=lambda s: s.context):
-            group, size = list(alike), self.settings.batch_size
-            yield from (group[first : first + size] for first in range(0, len(group), size))
 
-    @contextmanager
-    def sampling(self, model: Model) -> Iterator[None]:
-        """Around the calls of `videos`."""
-        module, runner = (model.module, Runner()) if isinstance(model, ForeignModel) else (model, model.runner)
-        with evaluating(module), runner.sampling(self.settings.precision == "bf16", self.settings.graphs):
-            yield
+@contextmanager
+def sampling(model: Model, settings: EvalSettings) -> Iterator[None]:
+    module, runner = (model.module, Runner()) if isinstance(model, ForeignModel) else (model, model.runner)
+    with evaluating(module), runner.sampling(settings.precision == "bf16", settings.graphs):
+        yield
 
-    def videos(self, model: Model, starts: Sequence[Start], actions: np.ndarray, identity: str | None = None) -> Tensor:
-        """(B,k+1,3,H,W): each start's last real frame, then what the model draws for `actions` (B,k,A).
 
-        With the model's `sampling_identity`, the frames and the time that they took are cached.
-        """
-        store, seeds = self.store, [start.seed for start in starts]
+class Rollouts(Source[Trial]):
+    """Each trial's real first frame, then what the model draws for its actions from its start."""
+
+    def __init__(
+        self,
+        name: str,
+        model: Model,
+        footage: Footage,
+        starts: Sequence[Start],
+        settings: EvalSettings,
+        shelf: cache.Shelf | None = None,
+    ) -> None:
+        """The frames, and the time that they took, are kept on the model's `shelf`."""
+        self.name, self.model, self.footage, self.starts, self.shelf = name, model, footage, starts, shelf
+        self.settings, self.batch_size = settings, settings.batch_size
+        self.frames, self.seconds = 0, 0.0
+
+    def active(self) -> AbstractContextManager[None]:
+        return sampling(self.model, self.settings)
+
+    def draw(self, clips: Sequence[Trial]) -> Sequence[Tensor]:
+        model, footage, store = self.model, self.footage, self.footage.store
+        starts = [self.starts[trial.number] for trial in clips]
         real = torch.from_numpy(np.stack([store.frames(s.episode)[s.frames] for s in starts]))
-        past = np.stack([self.space.encode(store.actions(s.episode)[s.actions]) for s in starts])
+        past = np.stack([footage.actions(s.episode, s.frames.start, s.context - 1) for s in starts])
+        actions = np.concatenate([past, np.stack([trial.loop.actions for trial in clips])], axis=1)
         given: dict[str, Any] = {}
         if gives_poses(store) and "poses" in inspect.signature(model.rollout).parameters:
             given["poses"] = np.stack([np.asarray(store.poses(s.episode))[s.frames] for s in starts])
-        first = torch.stack([self.frame(s.episode, s.position) for s in starts])
-        every, full = np.concatenate([past, actions], axis=1), first[:, None]
-        upsamples = isinstance(model, WorldModel) and self.factor > 1
-        if isinstance(model, WorldModel) and upsamples:
+        seeds, full = [start.seed for start in starts], None
+        if isinstance(model, WorldModel) and footage.factor > 1:
             count = full_frames_wanted(model, real.shape[1])
-            full = torch.from_numpy(np.stack([self._full.ending_at(s.episode, s.position, count) for s in starts]))
+            full = torch.stack([footage.frames(s.episode, s.position + 1 - count, count) for s in starts])
 
         def generate() -> cache.Arrays:
             began = time.perf_counter()
-            if isinstance(model, WorldModel) and upsamples:
-                generated = enlarged_rollout(model, real, full, every, seeds, **given)
+            if isinstance(model, WorldModel) and full is not None:
+                generated = enlarged_rollout(model, real, full, actions, seeds, **given)
             else:
-                generated = model.rollout(real, every, seeds, **given)
+                generated = model.rollout(real, actions, seeds, **given)
             return {"frames": generated.numpy(), "seconds": np.array(time.perf_counter() - began)}
 
-        inputs = [identity, self.settings.precision, real, every, seeds, given, full]
-        if identity:
-            made = cache.remembered("rollouts", inputs, model.device, generate)
-        else:
-            made = self.progress.piece(inputs, generate) if self.progress else generate()
+        inputs = [self.settings.precision, real, actions, seeds, given, full]
+        made = self.shelf.get(inputs, generate) if self.shelf else generate()
+        self.frames += sum(len(trial.loop.actions) for trial in clips)
         self.seconds += float(made["seconds"])
-        return torch.cat([first[:, None], torch.from_numpy(made["frames"])], dim=1)
+        drawn = zip(clips, torch.from_numpy(made["frames"]), strict=True)
+        return [torch.cat([trial.video, frames]) for trial, frames in drawn]

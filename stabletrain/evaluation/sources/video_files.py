@@ -1,10 +1,11 @@
 """Finding, checking and reading the videos that another program has generated."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from stabletrain.evaluation.paired import thumbnail
 from stabletrain.evaluation.record import Origin
 from stabletrain.geometry.overlay import Box
 from stabletrain.utils.errors import Problems, UserError
+from stabletrain.utils.files import digest
 from stabletrain.utils.pixels import size_text
 
 NAMED_AT_MOST = 20
@@ -40,6 +42,10 @@ class Video:
 
     def read(self) -> Tensor:
         return torch.from_numpy(np.stack(list(self.frames())))
+
+
+Videos = Mapping[str, Video]
+"""By name."""
 
 
 def _refuse(found: Sequence[str]) -> None:
@@ -94,6 +100,11 @@ def common_shape(videos: Iterable[Video]) -> tuple[int, ...]:
     ]
     _refuse(problems.found)
     return usual
+
+
+def describe_videos(clips: Videos, size: Sequence[int]) -> dict[str, Any]:
+    """Their part of the protocol."""
+    return {"episodes": len(clips), "starts": digest(list(clips)), "resolution": size}
 
 
 def origin_of(name: str, first: Tensor) -> Origin:

@@ -1,6 +1,5 @@
 """Finding the generated frames in videos that also show real ones: beside them, or before them."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -9,13 +8,12 @@ import torch
 from torch import Tensor
 
 from stabletrain.config.evaluation import VideoSettings
-from stabletrain.evaluation.sources.video_files import Video, common_shape
+from stabletrain.evaluation.sources.video_files import Videos, common_shape
 from stabletrain.geometry.overlay import Box
 from stabletrain.metrics.pixel import mse
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import size_text, to_float
 
-Videos = Mapping[str, Video]
 SAMPLED = 9  # videos by which the layout of all is judged
 PLACES = (("top", "middle", "bottom"), ("left", "middle", "right"))
 WIDEST_GAP = 32  # pixels between two panels

@@ -6,12 +6,15 @@ from typing import Any
 
 from stabletrain.config.schema import Config
 from stabletrain.evaluation.api import Data, python_config
-from stabletrain.evaluation.measures.per_loop import Distances, load_distances
+from stabletrain.evaluation.measures.distances import Distances, load_distances
+from stabletrain.evaluation.protocols.base import Scoring, Trial
+from stabletrain.evaluation.protocols.loop.given import GivenLoops
+from stabletrain.evaluation.protocols.replay.given import GivenReplays
 from stabletrain.evaluation.result import Result
+from stabletrain.evaluation.run import Job, OneByOne
 from stabletrain.evaluation.sources.video_files import NAMED_AT_MOST, videos_in
 from stabletrain.evaluation.sources.video_layout import generated_part
-from stabletrain.evaluation.sources.video_loops import score_loops
-from stabletrain.evaluation.sources.video_replays import score_replays
+from stabletrain.utils.devices import scoring_device
 from stabletrain.utils.errors import UserError
 
 
@@ -22,7 +25,18 @@ def score_videos(folder: Path, config: Config, truth: Path | None = None, distan
         raise UserError(f"{truth} has no true video for {', '.join(missing[:NAMED_AT_MOST])}. Give each the same name.")
     is_replay, paired = bool(config.eval.replay), {name: true[name] for name in clips if true}
     drawn, real = generated_part(clips, paired, config.eval.videos, is_replay)
-    return (score_replays if is_replay else score_loops)(folder, drawn, real, config, loaded)
+    scoring: Scoring = (
+        GivenReplays(drawn, real, config.eval, loaded)
+        if is_replay
+        else GivenLoops(drawn, real, config.data, config.eval, loaded)
+    )
+    videos, job = list(drawn.values()), Job(scoring_device(config.train.accelerator))
+    source = OneByOne[Trial]("given", lambda trial: videos[trial.number].read())
+    result = scoring.result(source, job, "given", {"videos": str(folder)})
+    result.record["references"] = scoring.rows(scoring.references(), job)
+    if is_replay:
+        result.add_notes("Videos hold no actions, so there are no long runs, and no row of turned frames.")
+    return result
 
 
 def score(

@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stabletrain.evaluation.measures import checks
-from stabletrain.evaluation.measures.aggregate import Scoring
-from stabletrain.evaluation.measures.per_loop import PAIRS_AT_A_TIME, Measured, Measurer, Trial, plain
+from stabletrain.evaluation.protocols.base import PAIRS_AT_A_TIME, Makers, Measured, Scoring, Trial, plain
 from stabletrain.evaluation.protocols.replay.regions import Regions
 from stabletrain.evaluation.record import Scores
+from stabletrain.evaluation.result import Result
+from stabletrain.evaluation.run import Job, Source
 from stabletrain.geometry.overlay import resized
 from stabletrain.metrics.distance import Distance
 from stabletrain.metrics.pixel import mse, psnr
@@ -23,6 +24,7 @@ from stabletrain.utils.pixels import shrink, to_float
 
 REACH = 0.05  # the largest shift that is forgiven, in frame widths
 COSTLY_STEPS = 4  # at which a distance is taken that is not `quick`
+REPEATED, TURNED, EXACT = "Last frame repeated", "Real frames turned", "Simulator, exact bins"
 HALVES = {"early": "in the first half", "late": "in the second half"}
 
 
@@ -31,11 +33,6 @@ class Clip(Trial):
     """Its `truth` is the last given frame and the recorded ones after it. Its `loop` has no way back."""
 
     regions: Regions
-
-    @property
-    def recorded(self) -> Tensor:
-        """The truth at the size that is scored."""
-        return self.truth if self.full_truth is None else self.full_truth
 
 
 def shifted(frames: Tensor, shifts: Tensor, fixed: Tensor) -> Tensor:
@@ -82,7 +79,9 @@ def parts_of(steps: int, names: Sequence[str]) -> dict[str, np.ndarray]:
     return {name: np.arange(steps) * len(names) // steps == part for part, name in enumerate(names)}
 
 
-class ReplayMeasurer(Measurer):
+class Replays(Scoring):
+    unit, prefix, legs = "clips", "replay_", HALVES
+
     def _errors(self, clip: Clip, frames: Tensor, truth: Tensor) -> Measured:
         """Of frames that are aligned already."""
         curves = {"psnr": psnr(frames, truth)}
@@ -106,7 +105,7 @@ class ReplayMeasurer(Measurer):
 
     def _clip_signs(self, clip: Clip, video: Tensor) -> checks.Signs:
         small, steps = shrink(video, clip.truth.shape[2:]), len(video) - 1
-        seen, real = self._seen_motion(clip, small), self._truth_motion(clip, video.device)
+        seen, real = self.motion(clip, small), self.motion(clip, clip.truth.to(video.device))
         frames, truth = to_float(video), to_float(clip.recorded.to(video.device))
         signs = checks.speed_signs(seen, real, parts_of(steps, list(HALVES)))
         signs["teleport"] = checks.teleports(frames, truth, None, checks.is_fixed(real))
@@ -124,26 +123,27 @@ class ReplayMeasurer(Measurer):
         measured.signs = self._clip_signs(clip, video)
         return measured
 
-    def _measure(self, trials: Sequence[Any], device: torch.device) -> list[Measured]:
+    def measure_trials(self, trials: Sequence[Clip], device: torch.device) -> list[Measured]:
         return [self._clip(clip, device) for clip in trials]
 
-
-class ReplayScoring(Scoring):
-    unit, prefix, legs = "clips", "replay_", HALVES
-
-    def _scores(self, loops: list[Measured], length: int) -> Scores:
+    def scores(self, measured: list[Measured], length: int, device: torch.device) -> tuple[Scores, Scores]:
         """A region that has no pixels, as under a fixed camera, has no score."""
-        names = [f"replay_{name}" for name in self.measurer.distances]
-        names += [f"{kind}_{name}" for name in self.measurer.along for kind in ("seen", "unseen")]
-        scores = {name: self._estimate(loops, name) for name in (*names, "psnr", "misalignment")}
+        names = [f"replay_{name}" for name in self.distances]
+        names += [f"{kind}_{name}" for name in self.along for kind in ("seen", "unseen")]
+        scores = {name: self.estimate(measured, name) for name in (*names, "psnr", "misalignment")}
         for name, score in scores.items():
             if (kind := name.partition("_")[0]) in ("seen", "unseen"):
-                score["share"] = self._estimate(loops, f"share_{kind}")["mean"]
-        return {name: score for name, score in scores.items() if score.get("share") != 0}
+                score["share"] = self.estimate(measured, f"share_{kind}")["mean"]
+        paths = {name: self.path(measured, name) for name in measured[0].curves}
+        return {name: score for name, score in scores.items() if score.get("share") != 0}, paths
 
-    def _paths(self, loops: list[Measured]) -> Scores:
-        """Each score against the horizon."""
-        return {name: self._estimate(loops, name) | {"curve": self._curve(loops, name)} for name in loops[0].curves}
+    def references(self) -> Makers:
+        return {REPEATED: lambda clip: clip.video.expand_as(clip.recorded)}
+
+    def result(self, source: Source[Trial], job: Job, split: str, model: dict[str, Any]) -> Result:
+        result = super().result(source, job, split, model)
+        result.recorded = {number: self.trial(number, self.lengths[0]).recorded.numpy() for number in result.videos}
+        return result
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"average": "mean of each clip's mean", "largest_shift": REACH}

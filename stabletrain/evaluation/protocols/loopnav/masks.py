@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stabletrain.config.schema import Config
+from stabletrain.config.evaluation import DinoSettings, LoopNavSettings
 from stabletrain.data.formats.loopnav.benchmark import by_clip
 from stabletrain.data.formats.loopnav.clips import Clip
 from stabletrain.data.formats.masks import Masks, read_masks
@@ -94,17 +94,17 @@ class ReadyMade:
         return list(zip(true, made, strict=True)), {"name": f"ready-made masks by {name}"}
 
 
-def mask_source(config: Config, clips: list[Clip], size: Sequence[int], for_videos: bool) -> Segmented | ReadyMade:
-    """`size` is that of the generated frames."""
-    settings = config.eval.loopnav
-    assert settings
-    true = Path(settings.true_masks or f"{config.data.path}/masks").expanduser()
+def mask_source(
+    settings: LoopNavSettings, dino: DinoSettings, data: Path, clips: list[Clip], size: Sequence[int], for_videos: bool
+) -> Segmented | ReadyMade:
+    """`clips` are all those in the folder `data`, and `size` is that of the generated frames."""
+    true = Path(settings.true_masks).expanduser() if settings.true_masks else data / "masks"
     if settings.segmenter == "masks":
         if not for_videos or not settings.masks:
             raise UserError("eval.loopnav.segmenter=masks is for `stabletrain score`, with eval.loopnav.masks set.")
         return ReadyMade(true, Path(settings.masks).expanduser())
     if settings.segmenter == "taught":
-        return Segmented(Taught(config.eval.dino, _examples(clips, true, size)))
+        return Segmented(Taught(dino, _examples(clips, true, size)))
     if settings.model:
         settings = settings.model_copy(update={"model": pretrained_source(settings.model, "eval.loopnav.model")})
     return Segmented((Sam3 if settings.segmenter == "sam3" else Ade20k)(settings))

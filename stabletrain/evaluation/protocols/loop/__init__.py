@@ -1,0 +1,1 @@
+"""World Stability: from a real frame, away and back again."""

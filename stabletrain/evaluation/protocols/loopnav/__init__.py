@@ -1,0 +1,1 @@
+"""LoopNav's protocol."""
