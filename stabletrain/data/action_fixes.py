@@ -9,8 +9,8 @@ from stabletrain.config.actions import ActionSpace
 from stabletrain.config.data import DataSettings
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.store.on_demand import LazyLengths
+from stabletrain.data.store.reading import DerivedStore
 from stabletrain.utils.errors import UserError, suggest
-from stabletrain.utils.files import digest
 
 
 def _mirrored(space: ActionSpace, patterns: list[str]) -> np.ndarray:
@@ -44,9 +44,9 @@ class Mending:
         return np.where(self.mirror, self.space.invert(vectors), vectors)
 
 
-class MendedStore(EpisodeStore):
+class MendedStore(DerivedStore):
     def __init__(self, store: EpisodeStore, mending: Mending) -> None:
-        self.store, self.folder, self.header, self.index = store, store.folder, store.header, store.index
+        super().__init__(store, mending.shift, mending.mirror.tolist())
         self.mending, self.first_frame = mending, mending.first_frame
         lengths: Any = LazyLengths(len(store), self._length)
         self.lengths = lengths if isinstance(store.lengths, LazyLengths) else lengths[:]
@@ -56,17 +56,6 @@ class MendedStore(EpisodeStore):
             name = self.index[episode]["name"]
             raise UserError(f"data.action_shift leaves nothing of episode {name}. Move that away.")
         return length
-
-    @property
-    def is_simulated(self) -> bool:
-        return False
-
-    @property
-    def fingerprint(self) -> str:
-        return digest([self.store.fingerprint, self.mending.shift, self.mending.mirror.tolist()])
-
-    def episode_id(self, episode: int) -> str:
-        return self.store.episode_id(episode)
 
     def array(self, name: str, episode: int) -> np.ndarray:
         recorded = self.store.array(name, episode)

@@ -4,8 +4,8 @@ Each episode is one file, named by its pictures, in a folder named by the autoen
 absent, and is made again if it is damaged, so an interrupted pass loses one episode, and ranks and runs share the work.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rich.filesize import decimal
 
 from stabletrain.data.store import EpisodeStore
 from stabletrain.data.store.reading import SMALL
-from stabletrain.data.store.room import free_bytes, naming_a_full_disk
+from stabletrain.data.store.room import free_bytes, writing_in_cache
 from stabletrain.storage.sealed_files import is_sound, sealing
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.files import digest
@@ -24,6 +24,7 @@ from stabletrain.utils.terminal import progress_bar, say
 
 FORMAT = 2  # part of the folder's name, so that another layout gets another folder
 FRAMES_AT_ONCE = 64
+_UNCACHED = ", or encode at every step with data.cache_latents=false"
 Encode = Callable[[np.ndarray], np.ndarray]
 """From uint8 frames (T,3,H,W) to their codes (T,·,h,w), each of which depends on its own frame alone."""
 
@@ -55,29 +56,16 @@ class CodeCache:
                     np.save(file, rows)
                 self._sound.add(episode)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            with naming_a_full_disk(cache_folder()):
-                self.folder.mkdir(parents=True, exist_ok=True)
-                yield
-        except OSError as error:
-            raise UserError(
-                f"The cache {cache_folder()} cannot be written: {summary(error)}. Set STABLETRAIN_CACHE to a folder "
-                "of your own, or encode at every step with data.cache_latents=false."
-            ) from error
-
     def require_room(self, episodes: Sequence[int], frame_bytes: int) -> None:
         """Say how much is still to be encoded, and refuse if that will not fit."""
         if not (missing := [episode for episode in episodes if not self._file(episode).exists()]):
             return
-        with self._writing():
+        with writing_in_cache(self.folder, _UNCACHED):
             frames, free = int(self.store.lengths[missing].sum()), free_bytes(self.folder)
         if (needed := frames * frame_bytes) > free:
             raise UserError(
                 f"The latents of {frames:,} frames need about {decimal(needed)} in {self.folder}, and only "
-                f"{decimal(free)} are free. Make room, set STABLETRAIN_CACHE to a folder on a larger disk, or encode "
-                "at every step with data.cache_latents=false."
+                f"{decimal(free)} are free. Make room, set STABLETRAIN_CACHE to a folder on a larger disk{_UNCACHED}."
             )
         say(f"Encoding {frames:,} frames once, into {decimal(needed)} in {self.folder} (data.cache_latents).")
 
@@ -102,7 +90,7 @@ class CodeCache:
 
         if (receipt := self._receipt(episodes)) and receipt.exists():
             return
-        with self._writing(), progress_bar(transient=True) as bar:
+        with writing_in_cache(self.folder, _UNCACHED), progress_bar(transient=True) as bar:
             for wait in (False, True):  # at first, pass over those that another process is at
                 for episode in episodes if wait else bar.track(episodes, description="Encoding episodes"):
                     if stop():

@@ -6,9 +6,9 @@ import torch
 from stabletrain.config.actions import ActionSpace
 from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.data.store import EpisodeStore
+from stabletrain.data.store.reading import DerivedStore
 from stabletrain.geometry.planar import is_planar, step_units, steps_between
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.files import digest
 
 
 def require_planar(space: ActionSpace) -> None:
@@ -34,25 +34,13 @@ def motion_actions(poses: np.ndarray, space: ActionSpace, axes: str = "poses") -
     return (steps_between(places) / step_units(space)).float().numpy()
 
 
-class MotionStore(EpisodeStore):
+class MotionStore(DerivedStore):
     """Another store, with `motion_actions` for its actions."""
 
     def __init__(self, store: EpisodeStore, space: ActionSpace, axes: str) -> None:
         require_poses(gives_poses(store))
-        self.store, self.space, self.axes = store, space, axes
-        self.folder, self.header, self.index, self.lengths = store.folder, store.header, store.index, store.lengths
-
-    @property
-    def is_simulated(self) -> bool:
-        """An engine goes on from what was pressed."""
-        return False
-
-    @property
-    def fingerprint(self) -> str:
-        return digest([self.store.fingerprint, self.axes, self.space.axes])
-
-    def episode_id(self, episode: int) -> str:
-        return self.store.episode_id(episode)
+        super().__init__(store, axes, space.axes)
+        self.space, self.axes = space, axes
 
     def array(self, name: str, episode: int) -> np.ndarray:
         if name == "actions":

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.lfs import require_not_lfs_pointer
+from stabletrain.data.formats.file_lists import reading
+from stabletrain.utils.errors import UserError
 
 MAX_LIST_BYTES = 16 << 20
 MAX_ENTRIES = 500_000
@@ -101,15 +101,10 @@ class _Matcher:
 
 def read_list(path: Path, names: Sequence[str]) -> dict[str, list[int]]:
     """The entries of a text file, each with the positions of the `names` that it matches."""
-    require_not_lfs_pointer(path)
-    try:
+    with reading(path, step="Give a UTF-8 list of names, or a share", label=f"data.test_split: {path}"):
         if path.stat().st_size > MAX_LIST_BYTES:
             raise UserError(f"data.test_split: {path} is over the limit of 16 MiB. Check the path.")
         text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise UserError(
-            f"data.test_split: {path} cannot be read: {summary(error)}. Give a UTF-8 list of names, or a share."
-        ) from error
     if sum(map(text.count, "\n,;\t|")) > MAX_ENTRIES:
         raise UserError(f"data.test_split: {path} is over the limit of {MAX_ENTRIES:,} entries. Check the path.")
     matcher = _Matcher(path, names)

@@ -288,7 +288,7 @@ def test_a_git_lfs_pointer_is_called_one(cli, command, pointer):
         make_store(Path("data"), 1)
     elif command == "import":
         write_mp4(Path("data/a.mp4"), random_frames(2, 3, 16, 16))
-        for name in "ab":
+        for name in {"a", pointer[0]}:
             Path(f"data/{name}.csv").write_text("action\nleft\n")
     (path := Path("data", pointer)).parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1500000000\n")

@@ -23,6 +23,7 @@ from stabletrain.data.action_fixes import toggled
 from stabletrain.data.dataset import open_dataset
 from stabletrain.data.importing.action_tables import ActionReader
 from stabletrain.data.importing.folders import import_folder
+from stabletrain.data.importing.timestamps import check_order
 from stabletrain.data.store import EpisodeStore
 
 BUTTONS = ActionSpace(name="b", kind="multi_hot", names=["go", "fire", "turn"], axes={"turn": 5})
@@ -33,7 +34,9 @@ VECTORS = [[1, 0, 0.5], [0, 1, -2], [0, 0, 0]]
 def read(tmp_path, name, content, space=BUTTONS):
     path = tmp_path / name
     path.write_bytes(content.encode()) if isinstance(content, str) else np.save(path, content)
-    return ActionReader(space).read(path)[0].tolist()
+    reader = ActionReader(space)
+    check_order(table := reader.table(path))
+    return reader.vectors(table).tolist()
 
 
 @pytest.mark.parametrize(

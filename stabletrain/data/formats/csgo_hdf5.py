@@ -3,7 +3,7 @@
 import re
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -12,10 +12,9 @@ import numpy as np
 import torch
 from einops import rearrange
 
-from stabletrain.data.formats.file_lists import natural, stamp, visible_files
+from stabletrain.data.formats.file_lists import DAMAGED, natural, reading, stamp, tar_members, visible_files
 from stabletrain.data.store import Episode, Preview, Source
-from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.lfs import require_not_lfs_pointer
+from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import is_enlargement, shrink
 
 _SUFFIXES = (".hdf5", ".h5")
@@ -32,19 +31,14 @@ def _label(location: Location) -> str:
 
 @contextmanager
 def _opened(location: Location) -> Iterator[h5py.File]:
-    require_not_lfs_pointer(Path(location["hdf5"]))
-    try:
-        with ExitStack() as stack:
-            if "member" in location:  # read in place: nothing is ever extracted
-                tar = stack.enter_context(tarfile.open(location["hdf5"], "r:"))
-                yield stack.enter_context(h5py.File(tar.extractfile(location["member"]), "r"))
-            else:
-                yield stack.enter_context(h5py.File(location["hdf5"], "r", locking=False))
-    except (OSError, KeyError, RuntimeError, tarfile.TarError) as error:
-        raise UserError(
-            f"{_label(location)} is missing, truncated or damaged: {summary(error)}. Copy it again or move it "
-            "away; conversion will go on from there."
-        ) from error
+    path, step = Path(location["hdf5"]), "Copy it again or move it away; conversion will go on from there"
+    with reading(path, DAMAGED, step, _label(location)):
+        if "member" in location:
+            with tarfile.open(path, "r:") as tar, h5py.File(tar.extractfile(location["member"]), "r") as file:
+                yield file
+        else:
+            with h5py.File(path, "r", locking=False) as file:
+                yield file
 
 
 def _frame(file: h5py.File, index: int, location: Location) -> torch.Tensor:
@@ -88,16 +82,8 @@ def _read(location: Location, frame_size: Sequence[int]) -> Episode:
 
 
 def _members(path: Path) -> list[tuple[Location, int]]:
-    require_not_lfs_pointer(path)
-    try:
-        with tarfile.open(path, "r:") as tar:
-            members = [member for member in tar if member.isfile() and member.name.lower().endswith(_SUFFIXES)]
-    except tarfile.TarError as error:
-        raise UserError(
-            f"{path} is truncated, compressed or no tar: {summary(error)}. Download it again, or unpack it."
-        ) from error
-    found = [({"hdf5": str(path), "member": member.name}, member.size) for member in members]
-    return [(location, size) for location, size in found if not _name(location).startswith(".")]
+    members = (member for member in tar_members(path) if member.name.lower().endswith(_SUFFIXES))
+    return [({"hdf5": str(path), "member": member.name}, member.size) for member in members]
 
 
 def find(path: Path, frame_size: Sequence[int]) -> Source | None:

@@ -1,9 +1,16 @@
-"""Ordering and stamping the files of a source."""
+"""Finding, ordering, stamping and opening the files of a source."""
 
 import re
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.files import digest
+from stabletrain.utils.lfs import require_not_lfs_pointer
+
+DAMAGED = "is missing, truncated or damaged"
 
 
 def natural(name: object) -> list[int | str]:
@@ -26,3 +33,26 @@ def visible_files(folder: Path) -> list[Path]:
         elif not folder.resolve().is_relative_to(path.resolve()):
             found += visible_files(path)
     return sorted(found, key=natural)
+
+
+@contextmanager
+def reading(
+    path: Path, problem: str = "cannot be read", step: str = "Copy it again, or move it away", label: str = ""
+) -> Iterator[None]:
+    """Say which file a library failed on, whatever it raises. `label` names a member of the file."""
+    require_not_lfs_pointer(path)
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        raise UserError(f"{label or path} {problem}: {summary(error)}. {step}.") from error
+
+
+def tar_members(path: Path) -> list[tarfile.TarInfo]:
+    """The files in an uncompressed tar, without hidden ones. They are read in place, and never unpacked."""
+    with (
+        reading(path, "is truncated, compressed or no tar", "Download it again, or unpack it"),
+        tarfile.open(path, "r:") as tar,
+    ):
+        return [member for member in tar if member.isfile() and not Path(member.name).name.startswith(".")]

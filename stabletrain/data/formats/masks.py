@@ -1,13 +1,12 @@
 """Instance masks, and their files: one `.npz` for a clip, with a row for each instance."""
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
-from stabletrain.utils.errors import UserError, summary
+from stabletrain.data.formats.file_lists import reading
 from stabletrain.utils.files import replacing
 
 Masks = list[tuple[str, np.ndarray]]
@@ -32,7 +31,7 @@ def write_masks(path: Path, frames: Mapping[int, Masks], segmenter: str) -> None
 
 def read_masks(path: Path) -> tuple[dict[int, Masks], str]:
     """By frame, and what made them."""
-    try:
+    with reading(path, "cannot be read as masks", "It must hold frame, category, mask and segmenter"):
         with np.load(path, allow_pickle=False) as file:
             if sum(entry.file_size for entry in file.zip.infolist()) > MAX_BYTES:
                 raise ValueError("it unpacks to over 4 GiB; keep only the frames that SGCS takes")
@@ -42,8 +41,4 @@ def read_masks(path: Path) -> tuple[dict[int, Masks], str]:
             if pixels.ndim != 2:
                 raise ValueError("mask is not (K,H,W)")
             frames.setdefault(int(number), []).append((str(name).strip().lower(), pixels != 0))
-    except (OSError, KeyError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(
-            f"{path} cannot be read as masks: {summary(error)}. It must hold frame, category, mask and segmenter."
-        ) from error
     return frames, str(segmenter)

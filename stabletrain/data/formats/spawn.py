@@ -6,20 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from stabletrain.data.formats.file_lists import natural, stamp
+from stabletrain.data.formats.file_lists import DAMAGED, natural, reading, stamp
 from stabletrain.data.importing.videos import fitted
 from stabletrain.data.store import Episode, Preview, Source
-from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.lfs import require_not_lfs_pointer
+from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import is_enlargement
 
 
 def _array(path: Path) -> np.ndarray:
-    require_not_lfs_pointer(path)
-    try:
+    with reading(path, DAMAGED):
         return np.load(path, allow_pickle=False)
-    except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"{path} is missing, truncated or damaged: {summary(error)}. Copy it again.") from error
 
 
 def _frames(path: Path) -> np.ndarray:

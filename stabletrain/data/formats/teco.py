@@ -3,30 +3,23 @@
 DMLab's action t leads out of frame t. Minecraft's leads into it.
 """
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from stabletrain.data.formats.file_lists import stamp, visible_files
+from stabletrain.data.formats.file_lists import DAMAGED, reading, stamp, visible_files
 from stabletrain.data.importing.videos import fitted, read_frames
 from stabletrain.data.store import Episode, Preview, Source
-from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.lfs import require_not_lfs_pointer
+from stabletrain.utils.errors import UserError
 
 _HELD_OUT = {"train": False, "training": False, "test": True, "validation": True}
 
 
 def _arrays(path: Path, *keys: str) -> dict[str, np.ndarray]:
-    require_not_lfs_pointer(path)
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            return {key: file[key] for key in keys if key in file}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{path} is truncated or damaged: {summary(error)}. Copy it again or move it away.") from error
+    with reading(path, DAMAGED), np.load(path, allow_pickle=False) as file:
+        return {key: file[key] for key in keys if key in file}
 
 
 def _actions(path: Path) -> np.ndarray:

@@ -15,7 +15,7 @@ from stabletrain.data.importing import events, vpt
 from stabletrain.data.importing.cells import flattened, items_in, unpacked
 from stabletrain.data.importing.pose_tables import POSE, pose_columns
 from stabletrain.data.importing.tables import Table, key, read_table
-from stabletrain.data.importing.timestamps import COUNTERS, TIMES, check_order
+from stabletrain.data.importing.timestamps import COUNTERS, TIMES
 from stabletrain.utils.errors import UserError, suggest
 
 ACTION = "action"
@@ -253,12 +253,6 @@ class ActionReader:
             all_unread |= unread
         self._note_unread(table, list(all_unread))
         return vectors
-
-    def read(self, path: Path) -> tuple[np.ndarray, Table]:
-        """(rows, A) vectors, of a table with a row for each step."""
-        table = self.table(path)
-        check_order(table)
-        return self.vectors(table), table
 
 
 def _lists_held(column: str) -> bool:

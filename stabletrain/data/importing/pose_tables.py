@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from stabletrain.data.formats.file_lists import reading
 from stabletrain.data.importing.cells import flattened, unpacked
 from stabletrain.data.importing.pose_conventions import quaternion_matrices
 from stabletrain.data.importing.tables import SUFFIXES, Table, read_table
 from stabletrain.data.importing.timestamps import COUNTERS, TIMES
 from stabletrain.geometry.projection import RIGID
-from stabletrain.utils.errors import UserError, summary
+from stabletrain.utils.errors import UserError
 from stabletrain.utils.inert_pickle import read_arrays
-from stabletrain.utils.lfs import require_not_lfs_pointer
 
 POSE = ("x", "y", "z", "yaw", "pitch")
 NWM_FILE = "traj_data.pkl"
@@ -41,15 +41,10 @@ def pose_columns(table: Table, actions: Collection[str] = ()) -> list[str]:
 
 def _nwm_table(path: Path) -> Table:
     """NWM keeps a position on the ground and a yaw in radians for each picture, whose name is its number."""
-    require_not_lfs_pointer(path)
-    try:
+    with reading(path, "is no trajectory of NWM's, with the arrays position and yaw"):
         position, yaw = read_arrays(path, "position", "yaw")
         places = zip(position.reshape(len(position), -1), np.degrees(yaw.flatten()), strict=True)
         rows = [{"x": x, "y": y, "z": 0, "yaw": angle, "pitch": 0} for (x, y, *_), angle in places]
-    except Exception as error:  # a pickle can fail in any way
-        raise UserError(
-            f"{path} is no trajectory of NWM's, with the arrays position and yaw: {summary(error)}. Copy it again."
-        ) from error
     return Table(path, [(number + 1, row | {"frame": number}) for number, row in enumerate(rows)])
 
 

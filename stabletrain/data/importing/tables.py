@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from stabletrain.data.formats.file_lists import reading
 from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.lfs import require_not_lfs_pointer
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".npy")
 MAX_BYTES = 64 << 20
@@ -171,17 +171,12 @@ def read_table(path: Path, columns: Collection[str], lone: str, frames: int | No
     A table that is far too large for the clip of so many `frames` is refused unread. With `bare`, spaces may
     separate its cells, and rows of numbers need no header.
     """
-    require_not_lfs_pointer(path)
     is_json = "json" in path.suffix.lower()
-    try:
+    with reading(path, step="Save it again; text must be UTF-8"):
         _require_small(path, frames)
         if path.suffix.lower() == ".npy":
             return _array(path, lone)
         text = path.read_text("utf-8-sig", "replace" if is_json else "strict")  # logs quote typed text as it came
-    except UserError:
-        raise
-    except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"{path} cannot be read: {summary(error)}. Save it again; text must be UTF-8.") from error
     _require_few(path, text.count("\n"))
     if not text.strip():
         raise UserError(f"{path} is empty. Copy or write it again.")

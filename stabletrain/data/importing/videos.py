@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from stabletrain.data.formats.file_lists import natural, visible_files
+from stabletrain.data.formats.file_lists import natural, reading, visible_files
 from stabletrain.data.importing import hdr
 from stabletrain.data.importing.pictures import (
     ANIMATIONS,
@@ -21,7 +21,7 @@ from stabletrain.data.importing.pictures import (
     repeats,
 )
 from stabletrain.data.importing.truncation import missing_bytes
-from stabletrain.utils.errors import UserError, summary
+from stabletrain.utils.errors import UserError
 from stabletrain.utils.lfs import require_not_lfs_pointer
 from stabletrain.utils.pixels import is_enlargement, shrink, size_text
 
@@ -70,7 +70,7 @@ def _is_animation(path: Path) -> bool:
 
 def durations(path: Path) -> np.ndarray | None:
     """The milliseconds of each stored frame of an animation. None for another clip."""
-    with _reading(path):
+    with reading(path):
         return np.array([lasting for lasting, _ in animation_frames(path)], float) if _is_animation(path) else None
 
 
@@ -139,17 +139,6 @@ def decode(file: IO[bytes], path: object) -> Iterator[np.ndarray]:
     return (frame for _, frame in _decode_timed(file, path))
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    require_not_lfs_pointer(path)
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:  # each decoder raises its own types
-        raise UserError(f"{path} cannot be read: {summary(error)}. Write it again, or move it away.") from error
-
-
 def _timed(path: Path, tone_map: bool) -> Iterator[Timed]:
     if path.is_dir() or path.suffix.lower() == ".npy":
         yield from ((None, frame) for frame in (_pictures if path.is_dir() else _array)(path))
@@ -166,7 +155,7 @@ def _timed(path: Path, tone_map: bool) -> Iterator[Timed]:
 def read_timed_frames(path: Path, tone_map: bool = False) -> Iterator[Timed]:
     """Each stored frame in turn, (3,H,W) uint8 RGB, after the second at which a video or an animation shows it."""
     first = None
-    with _reading(path):
+    with reading(path):
         for number, (time, frame) in enumerate(_timed(path, tone_map)):
             first = first or frame.shape[:2]
             if frame.shape[:2] != first:
@@ -187,7 +176,7 @@ def read_frames(path: Path) -> Iterator[np.ndarray]:
 
 def outline(path: Path) -> tuple[int, float | None, tuple[int, int]]:
     """Without decoding, so only roughly: a clip's number of frames, its seconds, and its frames' size."""
-    with _reading(path):
+    with reading(path):
         if path.is_dir():
             return len(pictures_in(path)[0]), None, next(_pictures(path)).shape[:2]
         if (lasting := durations(path)) is not None:

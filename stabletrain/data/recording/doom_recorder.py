@@ -11,11 +11,11 @@ from stabletrain.config.recording import Recording
 from stabletrain.data.recording.doom import Doom
 from stabletrain.data.recording.doom_players import play
 from stabletrain.data.store import Episode, EpisodeStore, Source, cached_store, write_new_store
+from stabletrain.storage.upgrade import recording_details
 from stabletrain.utils.randomness import generator
 from stabletrain.utils.terminal import say
 
 PLAYER_VERSION = 1  # raise it when a seed gives other episodes, so that cached recordings are not reused
-LATER_SETTINGS = ("clearance", "arena", "upsampling")  # at their defaults, earlier stores keep their identity
 
 
 def first_engine_seed(settings: Recording, number: int) -> int:
@@ -55,8 +55,7 @@ def recording(settings: Recording) -> Iterator[Source]:
             return record_episode(engine(), settings, number)
 
         readers = {str(number): partial(read, number) for number in range(settings.episodes)}
-        unchanged = {key for key in LATER_SETTINGS if getattr(settings, key) == getattr(Recording(), key)}
-        details = settings.model_dump(include=set(Recording.model_fields) - unchanged)
+        details = recording_details(settings)
         yield Source("doom", [PLAYER_VERSION, details], readers, details)
 
 

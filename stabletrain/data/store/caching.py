@@ -9,10 +9,10 @@ from typing import TypeVar
 from filelock import FileLock
 
 from stabletrain.data.store.reading import EpisodeStore
-from stabletrain.data.store.room import naming_a_full_disk
+from stabletrain.data.store.room import writing_in_cache
 from stabletrain.data.store.source import Source
 from stabletrain.data.store.writing import write_store
-from stabletrain.utils.errors import UserError, summary
+from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.resources import cache_folder
 from stabletrain.utils.terminal import say
@@ -40,15 +40,8 @@ def cached(source: Source, write: Callable[[Path], None], read: Callable[[Path],
         if finished.exists():
             return read(finished)
     lock = FileLock(unfinished.with_suffix(".lock"))
-    try:
-        with naming_a_full_disk(cache_folder()):
-            unfinished.parent.mkdir(parents=True, exist_ok=True)
-            lock.acquire()  # other ranks wait here, then find the work done
-    except OSError as error:
-        raise UserError(
-            f"The cache {cache_folder()} lacks these episodes, and cannot be written: {summary(error)}. "
-            "Set STABLETRAIN_CACHE to a folder of your own."
-        ) from error
+    with writing_in_cache(unfinished.parent):
+        lock.acquire()  # other ranks wait here, then find the work done
     try:
         if finished.exists():
             with suppress(UserError):  # another process may have made it meanwhile

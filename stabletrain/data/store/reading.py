@@ -164,3 +164,23 @@ class EpisodeStore:
 
     def full_frames(self, episode: int) -> np.ndarray | None:
         return self.array("full_frames", episode) if "full_frames" in self.header["arrays"] else None
+
+
+class DerivedStore(EpisodeStore):
+    """Another store's pictures with other actions. No engine can go on from them, since it takes what was pressed."""
+
+    def __init__(self, store: EpisodeStore, *settings: Any) -> None:
+        """`settings` are the JSON values that decide the actions."""
+        self.store, self._settings = store, settings
+        self.folder, self.header, self.index, self.lengths = store.folder, store.header, store.index, store.lengths
+
+    @property
+    def is_simulated(self) -> bool:
+        return False
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.store.fingerprint, *self._settings])
+
+    def episode_id(self, episode: int) -> str:
+        return self.store.episode_id(episode)

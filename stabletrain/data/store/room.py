@@ -10,7 +10,8 @@ from rich.filesize import decimal
 
 from stabletrain.data.store.layout import is_cached
 from stabletrain.data.store.source import Source
-from stabletrain.utils.errors import RunError, UserError
+from stabletrain.utils.errors import RunError, UserError, summary
+from stabletrain.utils.resources import cache_folder
 from stabletrain.utils.terminal import say
 
 WORTH_SAYING = 100_000_000  # bytes, for what is recorded or simulated; a conversion is always announced
@@ -49,4 +50,18 @@ def naming_a_full_disk(folder: Path) -> Iterator[None]:
         raise RunError(
             f"There is no room left in {folder}: {error.strerror}. Make room and repeat the command, which goes on "
             f"from where it stopped, or {_elsewhere(folder)}."
+        ) from error
+
+
+@contextmanager
+def writing_in_cache(folder: Path, otherwise: str = "") -> Iterator[None]:
+    """Make that `folder` of the cache, and explain any failure to write there."""
+    try:
+        with naming_a_full_disk(cache_folder()):
+            folder.mkdir(parents=True, exist_ok=True)
+            yield
+    except OSError as error:
+        raise UserError(
+            f"The cache {cache_folder()} lacks what is needed, and cannot be written: {summary(error)}. "
+            f"Set STABLETRAIN_CACHE to a folder of your own{otherwise}."
         ) from error

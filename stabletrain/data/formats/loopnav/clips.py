@@ -12,14 +12,13 @@ from typing import IO
 import numpy as np
 import torch
 
-from stabletrain.data.formats.file_lists import natural, stamp, visible_files
+from stabletrain.data.formats.file_lists import natural, reading, stamp, tar_members, visible_files
 from stabletrain.data.formats.loopnav.records import MAX_BYTES, Listing, Records
 from stabletrain.data.importing.tables import read_table
 from stabletrain.data.importing.videos import decode
 from stabletrain.data.store import Episode, Preview, Source
 from stabletrain.geometry.framing import central_view
-from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.lfs import require_not_lfs_pointer
+from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import UNFITTED, shrink
 
 TASKS = {"TURN": "TURN", "ABA": "ABA", "ABA_FIXED": "ABA", "ABCA": "ABCA"}
@@ -45,18 +44,13 @@ class File:
 
     @contextmanager
     def opened(self) -> Iterator[IO[bytes]]:
-        require_not_lfs_pointer(self.path)
-        try:
+        with reading(self.path, label=str(self)):
             if self.member is None:
                 with self.path.open("rb") as file:
                     yield file
             else:
                 with tarfile.open(self.path, "r:") as tar:
                     yield tar.extractfile(self.member)  # type: ignore[misc]
-        except UserError:
-            raise
-        except Exception as error:  # the decoder raises its own types
-            raise UserError(f"{self} cannot be read: {summary(error)}. Copy it again, or move it away.") from error
 
 
 @dataclass(frozen=True)
@@ -102,13 +96,7 @@ def _files(root: Path) -> Iterator[tuple[str, File]]:
             if len(path.parents) > 2 and path.parents[2] in tasks:
                 yield path.as_posix(), File(path)
             continue
-        require_not_lfs_pointer(path)
-        try:
-            with tarfile.open(path, "r:") as tar:
-                members = [member for member in tar if member.isfile()]
-        except tarfile.TarError as error:
-            raise UserError(f"{path} is truncated or no tar: {summary(error)}. Download it again.") from error
-        for member in members:
+        for member in tar_members(path):
             if len(inner := PurePosixPath(member.name).parts[-2:]) == 2 and not any(p[0] == "." for p in inner):
                 yield "/".join([path.parent.name, path.stem, *inner]), File(path, member)
 
