@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_serializer, model_validator
 
-from stabletrain.config.fields import Count, OpenSection, Positive, Scheduled, Section, Share, Switch, Text, Whole
+from stabletrain.config.fields import OpenSection, Positive, Scheduled, Section, Share, Switch, Text, Whole
 
 
 class LongContextSettings(Section):
-    length: Count = 16
+    length: Annotated[int, Field(ge=1, le=1024)] = 16
     """Context frames, at least the checkpoint's."""
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import CSGO, LEFT, RIGHT, SIZE, random_frames, scores, store_of, tiny_model
+from support import CSGO, LEFT, RIGHT, ROOT, SIZE, random_frames, scores, store_of, tiny_model
 from torch.nn import functional as F
 
 import stabletrain
 from stabletrain.config.methods import MethodSettings
+from stabletrain.config.resolve import resolve_recipe
 from stabletrain.data.recording.simulator import Simulator
 from stabletrain.data.store import Episode, EpisodeStore
 from stabletrain.data.windows import Clips
@@ -20,6 +21,7 @@ from stabletrain.loading import save_model
 from stabletrain.methods import set_methods
 from stabletrain.methods.memory.bank import Bank
 from stabletrain.metrics.pixel import psnr
+from stabletrain.storage.run_folders import write_config
 from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import generator
 
@@ -154,6 +156,21 @@ def test_pixels_pass_only_through_the_gate_and_rows_are_independent(remembering,
     assert (alone[0].int() - together[2]).abs().float().mean() < 0.1
     with pytest.raises(stabletrain.UserError, match="x, y, z, yaw and pitch"):
         remembering.rollout(frames, actions, poses=np.zeros((3, 1, 3)))
+
+
+@pytest.mark.parametrize(("word", "tensor"), [("memory=true", "scene.steps"), ("memory.scene=false", "camera.steps")])
+def test_the_scene_is_the_default_and_either_geometry_survives_saving(word, tensor, tmp_path):
+    config, model = resolve_recipe("doom/control", [f"methods.{word}"]), tiny_model()
+    write_config(tmp_path, config)
+    set_methods(model, resolve_recipe(str(tmp_path / "config.yaml"), []).methods)
+    save_model(model, tmp_path / "model")
+    assert f"extensions.memory.{tensor}" in stabletrain.load(tmp_path / "model").state_dict()
+
+
+def test_a_run_that_was_stored_without_a_scene_stays_flat_and_keeps_its_description():
+    run, model = ROOT / "tests/fixtures/format2/partial", tiny_model()
+    set_methods(model, resolve_recipe(str(run / "config.yaml"), []).methods)
+    assert model.describe()["methods"] == scores(run)["model"]["methods"]
 
 
 def test_upstream_export_is_refused(cli, remembering):
