@@ -10,12 +10,8 @@ from diffusers.configuration_utils import register_to_config
 from torch import Tensor, nn
 
 import stabletrain
-from stabletrain.config.actions import ActionSpace
-from stabletrain.config.model import ModelSettings
-from stabletrain.models.batches import Windows
-from stabletrain.models.capabilities import Guided, Revising
-from stabletrain.models.frame_by_frame import Given, Learned
-from stabletrain.utils.randomness import Noise
+from stabletrain import ActionSpace, ModelSettings, Noise
+from stabletrain.models import Given, Guided, Learned, Revising, Windows
 
 
 class ClipSettings(stabletrain.Settings):

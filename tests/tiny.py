@@ -9,6 +9,8 @@ from stabletrain.config.methods import MethodSettings
 from stabletrain.methods import set_methods
 
 BACKBONES = ["diamond", "rnn", "main"]
+# Those that every backbone takes. The baselines have tests of their own.
+METHODS = ["coherence", "drift", "inverse_prediction", "long_context", "memory", "refinement", "reverse_augmentation"]
 
 
 def tiny(backbone):

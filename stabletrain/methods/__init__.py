@@ -59,7 +59,7 @@ def _require_support(model: WorldModel, kind: type[Method], setting: str) -> Non
     """Refuse a method with a hook that would never run."""
     for capability in (*kind.needs, *(needed for hook, needed in _HOOKS_NEED.items() if kind.has(hook))):
         require(model, capability, setting)
-    for one, other in (("observe", "update"), ("update", "observe"), ("history", "choose_context")):
+    for one, other in (("observe", "update"), ("update", "observe")):
         if kind.has(one) and not kind.has(other):
             raise UserError(f"{setting} has `{one}`, which does nothing without `{other}`. Add that.")
     if kind.follows and not kind.has("follow"):

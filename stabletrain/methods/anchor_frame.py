@@ -20,10 +20,7 @@ class AnchorFrame(Method):
         super().__init__(model, settings, seed)
         if model.context_length < 2:
             raise UserError("methods.anchor_frame needs a context of two frames or more. Add methods.long_context.")
-
-    @property
-    def history(self) -> int:
-        return self.settings.reach
+        self.history = settings.reach
 
     def choose_context(self, seen: int, length: int) -> list[int]:
         return [0, *range(seen - length + 1, seen)]

@@ -77,6 +77,8 @@ class Method(Extension):
     """If so, it stays with a checkpoint unless a recipe sets it to `false`."""
     in_weights: ClassVar[bool] = False
     """Whether its whole effect lies in the backbone's own weights, so that upstream's sampler keeps it."""
+    history: int = 32
+    """The most frames that a training window offers to `choose_context`, beyond the context's length."""
     by_action: ClassVar[tuple[str, ...]] = ()
     """Its weights that have a row for each action."""
 
@@ -128,11 +130,6 @@ class Method(Extension):
     def findings(self, model: WorldModel) -> dict[str, Any]:
         """What it has learned, as entries for the record of each scoring in training."""
         return {}
-
-    @property
-    def history(self) -> int:
-        """How many frames before the usual context training offers to `choose_context`, at most."""
-        return 32
 
     def alter_batch(self, batch: Windows, noise: Noise) -> Windows:
         """Change each training batch before the model sees it, as with `batch.with_context`."""

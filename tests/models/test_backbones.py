@@ -23,14 +23,14 @@ from support import (
     weights,
     write_teco,
 )
-from tiny import BACKBONES, remembering, tiny
+from tiny import BACKBONES, METHODS, remembering, tiny
 
 import stabletrain
 from stabletrain.config.methods import MethodSettings
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.data.store import Episode
 from stabletrain.loading import save_model
-from stabletrain.methods import METHODS, set_methods
+from stabletrain.methods import set_methods
 from stabletrain.methods.latent_guidance import fill_gaps
 from stabletrain.models.diffusion_forcing.temporal_network import Temporal
 

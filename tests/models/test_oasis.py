@@ -94,7 +94,7 @@ def test_the_loss_is_the_weighted_error_of_velocity_and_spares_the_models_own_fr
     model.take_actions(ActionSpace.anonymous(25, "multi_hot"))
     own, between = torch.tensor([[False] * 3, [False, False, True]]), actions[:, 1:]
     given = Conditions(x[:, :3], own, between, own, model.embed(between), [[]], actions[:, :1])
-    errors, estimates = model.learn(x[:, 3:], given, Noise([(0,), (1,)]))
+    errors, estimates, _ = model.learn(x[:, 3:], given, Noise([(0,), (1,)]))
 
     noise = Noise([(0,), (1,)])
     levels, epsilon = (noise.uniform(4) * 1000).long(), noise.normal(*x.shape[1:])

@@ -140,7 +140,7 @@ def test_a_network_that_knows_the_clip_has_no_loss(model, monkeypatch, noises_co
     monkeypatch.setattr(
         model, "_internal_dict", type(model.config)(model.config, training_noise={"context": noises_context})
     )
-    errors, estimates = model.learn(clip[:, 2:], given, Noise([(row,) for row in range(64)]))
+    errors, estimates, _ = model.learn(clip[:, 2:], given, Noise([(row,) for row in range(64)]))
     assert errors.max() < 1e-6
     torch.testing.assert_close(estimates, clip[:, 2:])
     noised = (seen[0] > 0).float().mean(dim=0).tolist()

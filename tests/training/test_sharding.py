@@ -9,9 +9,9 @@ import pytest
 import torch
 from support import ROOT, finish, launch, rows, same_weights, scores, weights
 from test_backbones import LATENT, latent_recipes  # noqa: F401
+from tiny import METHODS
 
 import stabletrain
-from stabletrain.methods import METHODS
 from stabletrain.models.shard_files import Piece, Pieces, joined, shard_file, split, with_shards
 from stabletrain.training.callbacks.checkpoints import newest_checkpoint
 from stabletrain.utils.errors import UserError
@@ -33,8 +33,10 @@ def assert_same_training(one, other):
     assert a["step"] == b["step"]
     assert (moments[0] - moments[1]).norm() < 0.005 * moments[0].norm()
     start = torch.load(Path(one) / "checkpoints/step-0000000.ckpt")["weights"]
+    start = {key: tensor for key, tensor in start.items() if tensor.numel()}
     start, ours, theirs = (flat(run[key] for key in start) for run in (start, weights(one), weights(other)))
     assert (ours - theirs).norm() < 0.01 * (ours - start).norm()
+    assert {key: t.shape for key, t in weights(one).items()} == {key: t.shape for key, t in weights(other).items()}
     for key in {"pool", "code_pool"} & a.keys():
         torch.testing.assert_close(a[key].float(), b[key].float(), atol=1 if key == "pool" else 0.01, rtol=0)
     losses = [[row["loss"] for row in rows(run, "train")] for run in (one, other)]
@@ -49,6 +51,7 @@ def assert_same_scores(one, other):
 def test_two_ranks_give_one_ranks_weights_and_resume_exactly_or_on_other_ranks(latent_recipes, cli):  # noqa: F811
     command = [*latent_recipes("wan", *(name for name in METHODS if name != "drift"))[1], *HARD, "train.steps=3"]
     command += ["train.batch_size=6", "train.save_every=2", "eval.every=3", "train.checkpoint_activations=true"]
+    command += ["methods.error_recycling=true"]
     cli(*command, "out=one")
     finish(launch(*command, *FSDP, "out=two"))
     assert_same_training("one", "two")
