@@ -1,14 +1,19 @@
-"""The settings of the commands that make data."""
+"""The settings of the commands that make data, and of `sweep`."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stabletrain.config.fields import Count, Names, OneOrMore, Section, Size, Text
-from stabletrain.config.recording import RecordCommand as DoomRecordCommand
+from stabletrain.config.fields import Count, Names, OneOrMore, Section, Size, Switch, Text, Whole
+from stabletrain.config.recording import Recording
+
+MAX_POINTS = 1000  # of a sweep
+Line = Annotated[str, Field(pattern=r"^[^\r\n]+$")]  # a second line in a batch script would be a command
 
 
-class RecordCommand(DoomRecordCommand):
+class RecordCommand(Recording):
+    out: Text = "data/doom"
+    """The folder to write."""
     format: Literal["store", "teco", "loopnav"] = "store"
     """Doom as an episode store, in the layout of TECO's DMLab, or as LoopNav's loops with masks."""
     env: Text | None = None
@@ -77,3 +82,41 @@ class ImportCommand(PoseConvention):
             if getattr(self, name) is not None and self.align == "rows":
                 raise ValueError(f"align=rows uses no times, so {name} would do nothing; keep one of them")
         return self
+
+
+class SlurmSettings(Section):
+    partition: Line | None = None
+    """Unset: the cluster's default."""
+    account: Line | None = None
+    """Unset: the user's default."""
+    minutes: Annotated[int, Field(ge=10)] = 24 * 60
+    """The time limit of each job."""
+    cpus_per_device: Count = 8
+    """Cores for each of `train.devices`."""
+    mem: Line | None = None
+    """Memory for each job, such as `64G`. Unset: the cluster's default."""
+    requeues: Whole = 20
+    """How often a job may run out of time, and go on in the queue."""
+    sbatch: dict[Annotated[str, Field(pattern=r"^[a-z][\w-]*$")], Line | int | Literal[True]] = Field(default={})
+    """Other options of `sbatch`, such as `constraint` or `qos`."""
+
+
+class SweepSettings(Section):
+    """The `sweep` section of a recipe."""
+
+    variants: dict[str, dict[str, Any]] = Field(default={})
+    """Named groups of settings, each trained once per point of the grid."""
+    grid: dict[str, Any] = Field(default={})
+    """Keys, each with a list of values."""
+    base: bool = False
+    """Also score the checkpoint as it is, with each way of sampling."""
+    paper: Literal["csgo", "dmlab"] | None = None
+    """Which of the paper's values to show beside the table."""
+    parallel: Annotated[int, Field(ge=1, le=MAX_POINTS)] | None = None
+    """Most points that run at a time. Unset: 1, or with `slurm`, 32."""
+    slurm: Annotated[SlurmSettings | None, Switch] = None
+    """Submit each point as a SLURM job."""
+
+
+class SweepRecipe(Section):
+    sweep: SweepSettings = SweepSettings()

@@ -4,7 +4,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stabletrain.config.fields import Count, Names, OneOrMore, OpenSection, Section, Share, Switch, Text, Whole, one_of
+from stabletrain.config.fields import (
+    Count,
+    Fact,
+    Location,
+    Names,
+    OneOrMore,
+    OpenSection,
+    Section,
+    Share,
+    Switch,
+    Text,
+    Whole,
+    one_of,
+)
 
 MAX_STEPS = 20_000  # of one loop, there and back
 DISTANCE_NAMES = ["lpips", "dino", "mse", "met3r", "aligned_dino"]  # `register_distance` adds to them
@@ -14,12 +27,12 @@ Steps = Annotated[list[Names], Field(min_length=1)]
 class LpipsSettings(Section):
     net: Literal["alex", "vgg", "squeeze"] = "alex"
     """The backbone. Values from different backbones do not compare."""
-    weights: Text | None = None
+    weights: Annotated[Text | None, Location("distances")] = None
     """A local file of torchvision's weights for it (.pth or .safetensors). Unset: download them."""
 
 
 class DinoSettings(Section):
-    model: Text = "facebook/dinov2-small"
+    model: Annotated[Text, Location("distances")] = "facebook/dinov2-small"
     """A DINOv2 hub name or folder."""
     size: Annotated[int, Field(ge=14, le=1036, multiple_of=14)] = 224
     """The whole frame is resized so that its short side has this many pixels."""
@@ -33,14 +46,14 @@ class Met3rSettings(Section):
 
 
 class FvdSettings(Section):
-    weights: Text | None = None
+    weights: Annotated[Text | None, Location(), Fact.INCIDENTAL] = None  # only one file is ever accepted
     """A local copy of StyleGAN-V's `i3d_torchscript.pt`. Unset: download it."""
     resize: Literal["stretch", "crop"] = "stretch"
     """To 224×224: stretch, as Diffusion Forcing does, or scale and crop the centre, as LoopNav does."""
 
 
 class LoopNavSettings(Section):
-    benchmark: Text | None = None
+    benchmark: Annotated[Text | None, Location()] = None
     """The authors' list of clips, `minecraft.json`. Unset: the whole test split."""
     context: Count | None = None
     """Real frames that the model is given. Unset: the whole way out. Most published baselines had 32."""
@@ -48,11 +61,11 @@ class LoopNavSettings(Section):
     """As one of the authors' baselines: ABA and ABCA are given in BGR, and TURN's output has red and blue swapped."""
     segmenter: Literal["sam3", "ade20k", "taught", "masks"] = "sam3"
     """For SGCS: SAM 3, an ungated ADE20K model, DINOv2 fitted to `true_masks`, or ready-made masks."""
-    model: Text | None = None
+    model: Annotated[Text | None, Location()] = None
     """Another hub name or folder for `sam3` or `ade20k`."""
-    true_masks: Text | None = None
+    true_masks: Annotated[Text | None, Location()] = None
     """A folder with masks of the true clips. Unset: `masks` in `data.path`."""
-    masks: Text | None = None
+    masks: Annotated[Text | None, Location()] = None
     """A folder with masks of the videos that `stabletrain score` is given."""
 
 
@@ -73,7 +86,7 @@ class VideoSettings(Section):
 
 
 class LoopSettings(Section):
-    name: Text | None = None
+    name: Annotated[Text | None, Fact.INCIDENTAL] = None
     """What reports call this loop."""
     out: Literal["repeat", "recorded"] | Steps = "repeat"
     """The way out: `eval.action` N times, the N actions recorded after each start, or the first N of a list."""
@@ -106,7 +119,7 @@ class ProtocolFile(LoopSettings):
 class EvalSettings(OpenSection):
     every: Whole = 500
     """Steps between scores, beside the first and the last step. 0 turns scoring off."""
-    episodes: Count = 64
+    episodes: Annotated[int, Field(ge=1, le=100_000)] = 64
     """Loops. Several may start in one recorded episode."""
     length: Annotated[list[Count], OneOrMore] = Field(default=[16], min_length=1)
     """N, the steps out. A list gives a curve against N, and its first value is the headline."""
@@ -120,19 +133,19 @@ class EvalSettings(OpenSection):
         default=["lpips", "dino", "mse"], min_length=1
     )
     """Each gives one score: `lpips`, `dino`, `mse`, `met3r`, `aligned_dino` or a plug-in. The first picks the best."""
-    context: Count = 32
+    context: Annotated[int, Field(ge=1, le=10_000)] = 32
     """Real frames given at each start, the same for every model."""
     resolution: Literal["auto", "dynamics", "upsampled"] = "auto"
     """The picture scored. `auto` is the upsampled one if the checkpoint has an upsampler."""
     seed: Whole = 0
     """Fixes the starts and the sampler's noise. It is apart from `seed`, so that repeated runs compare."""
-    batch_size: Count = 16
+    batch_size: Annotated[Count, Fact.INCIDENTAL] = 16
     """Loops generated at a time."""
     precision: Literal["float32", "bf16"] = "float32"
     """The network's arithmetic in rollouts. The sampler and the metrics stay in float32."""
-    graphs: bool = False
+    graphs: Annotated[bool, Fact.INCIDENTAL] = False
     """On a GPU, replay the network as a CUDA graph. The arithmetic stays the same."""
-    validation_episodes: Count | None = None
+    validation_episodes: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """Loops behind each point of the curve in training. Unset: `eval.episodes`."""
     lpips: LpipsSettings = LpipsSettings()
     dino: DinoSettings = DinoSettings()

@@ -1,13 +1,13 @@
 """Adding settings to a section after it is defined. Backbones and plug-ins bring theirs this way."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
 
-from stabletrain.config.fields import Section, Switch
+from stabletrain.config.fields import Fact, Section, Switch
 from stabletrain.config.keys import section_of
 from stabletrain.utils.errors import UserError
 
@@ -35,7 +35,9 @@ def add_keys(section: type[Section], part: type[Section]) -> None:
     _rebuild(section)
 
 
-def add_section(section: type[Section], name: str, settings: type[Section], switched: bool = False) -> None:
+def add_section(
+    section: type[Section], name: str, settings: type[Section], switched: bool = False, facts: Sequence[Fact] = ()
+) -> None:
     """`settings` become the section `name` inside `section`. A `switched` one is off until it is set or `true`.
 
     While it is at its default it is left out of stored settings, so that a run that does not use a plug-in opens
@@ -52,4 +54,5 @@ def add_section(section: type[Section], name: str, settings: type[Section], swit
         default=None if switched else settings(), description=settings.__doc__, json_schema_extra={"plug-in": True}
     )
     section.model_fields[name] = FieldInfo.from_annotated_attribute(annotation, default)
+    section.model_fields[name].metadata += facts
     _rebuild(section)

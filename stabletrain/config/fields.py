@@ -1,6 +1,8 @@
 """The kinds of value that settings have, and the base of every section of them."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
 
 from pydantic import (
@@ -14,9 +16,30 @@ from pydantic import (
     model_serializer,
 )
 
-MAX_COUNT = 10**12  # settings that decide what is allocated have lower limits, in `limits.py`
+MAX_COUNT = 10**12  # settings that decide what is allocated have lower limits, so that a typo cannot hang a run
 NEEDS_PLUG_IN = "If it is a plug-in's, install that, or run `stabletrain --import MODULE …`"
 MAX_SIDE = 4096  # of a frame, in pixels
+
+
+class Fact(Enum):
+    """What is true of a setting, as in `Annotated[Count, Fact.INCIDENTAL]`. A section's holds for all that is in it."""
+
+    INCIDENTAL = auto()
+    """It changes speed, logging or where things lie, and no result. A run resumes with another value."""
+    SAMPLING_ONLY = auto()
+    """It changes how a model draws, and not how it learns. Points of a sweep that differ in it share a training run."""
+    TRAINING_ONLY = auto()
+    """It says how a model is begun or learns, so it is not passed on when a sweep scores a model."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """The fact that a setting may be a local path. It is stored as an absolute one."""
+
+    holds: str | None = None
+    """The fingerprint of what lies there. With one, a run resumes from another path that has the same content."""
+    file_only: bool = False
+    """A folder of that name is not meant."""
 
 
 def _as_list(value: Any) -> Any:
@@ -64,6 +87,7 @@ def _check_schedule(schedule: Any) -> Any:
 
 
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
+DenoisingSteps = Annotated[int, Field(ge=1, le=10_000)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]

@@ -1,9 +1,9 @@
 """The settings of a schema under their dotted keys, such as `train.pool.streams`."""
 
-from collections.abc import Iterator
 from typing import Any, get_args
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 
 def section_of(annotation: Any) -> type[BaseModel] | None:
@@ -14,13 +14,20 @@ def section_of(annotation: Any) -> type[BaseModel] | None:
     return None
 
 
-def settings_of(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, type[BaseModel], str]]:
-    """Each setting and section, at any depth: its dotted key, the section that holds it, and its name there."""
+def settings_of(schema: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
+    """Each setting and section, at any depth."""
+    found = {}
     for name, field in schema.model_fields.items():
-        yield prefix + name, schema, name
+        found[prefix + name] = field
         if section := section_of(field.annotation):
-            yield from settings_of(section, f"{prefix}{name}.")
+            found |= settings_of(section, f"{prefix}{name}.")
+    return found
 
 
-def known_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    return (key for key, _, _ in settings_of(schema, prefix))
+def fields_along(schema: type[BaseModel], key: str) -> list[FieldInfo]:
+    """The sections that lead to `key`, and then its own field. The list ends early if there is no such setting."""
+    name, _, rest = key.partition(".")
+    if (field := schema.model_fields.get(name)) is None:
+        return []
+    section = section_of(field.annotation)
+    return [field, *(fields_along(section, rest) if section else [])]

@@ -1,13 +1,25 @@
 """The `model` section: where the model comes from, and how it samples. Each backbone adds its own settings."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from stabletrain.config.extending import add_keys
-from stabletrain.config.fields import Count, NonNegative, OneOrMore, OpenSection, Section, Size, Switch, Text, one_of
+from stabletrain.config.fields import (
+    DenoisingSteps,
+    Fact,
+    Location,
+    NonNegative,
+    OneOrMore,
+    OpenSection,
+    Section,
+    Size,
+    Switch,
+    Text,
+    one_of,
+)
 from stabletrain.utils.errors import UserError
 
 VARIANTS: dict[str, Callable[["Architecture"], None]] = {}
@@ -19,7 +31,7 @@ LATENT_KEYS = ("autoencoder", "heads")
 class Architecture(Section):
     variant: Annotated[Text, one_of(VARIANTS)] = Field(default_factory=lambda: next(iter(VARIANTS)))
     """Which network to build. Each backbone's page names its variants."""
-    context_length: Count = 4
+    context_length: Annotated[int, Field(ge=1, le=1024)] = 4
     """Context frames."""
 
     @model_validator(mode="after")
@@ -29,7 +41,7 @@ class Architecture(Section):
 
 
 class SamplerOverrides(Section):
-    steps: Count | None = None
+    steps: DenoisingSteps | None = None
     """Denoising steps per frame."""
 
 
@@ -43,23 +55,23 @@ class NoiseOverrides(Section):
 
 
 class ModelSettings(OpenSection):
-    checkpoint: Text | None = None
+    checkpoint: Annotated[Text | None, Location("model")] = None
     """An agent file, `state.pt`, `.ckpt`, run folder, export, `hf://owner/repo/path`, or a bundled model."""
-    base: Text | None = None
+    base: Annotated[Text | None, Fact.INCIDENTAL, Fact.TRAINING_ONLY] = None  # checkpoints hold its hash
     """Where the base of a partly trained checkpoint lies now."""
-    new: Annotated[Architecture | None, Switch] = None
+    new: Annotated[Architecture | None, Switch, Fact.TRAINING_ONLY] = None
     """Start from random weights, in place of a checkpoint."""
     frame_size: Size | None = None
     """[height, width]. Unset: the checkpoint's configuration, or else its variant's preset."""
-    autoencoder: Text | None = None
+    autoencoder: Annotated[Text | None, Location("autoencoder")] = None
     """Where a latent backbone's autoencoder lies: a path or `hf://owner/repo/path`. Unset: where the model says."""
     heads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """A latent backbone's attention heads, which its tensors may not tell. Unset: the checkpoint's, or its preset's."""
-    afresh: Annotated[list[Literal["actions", "frame_size"]], OneOrMore] = Field(default=[])
+    afresh: Annotated[list[Literal["actions", "frame_size"]], OneOrMore, Fact.TRAINING_ONLY] = Field(default=[])
     """Fine-tune onto `data.actions` or `model.frame_size`. The weights tied to the old ones start afresh."""
-    sampler: SamplerOverrides = SamplerOverrides()
+    sampler: Annotated[SamplerOverrides, Fact.SAMPLING_ONLY] = SamplerOverrides()
     """Unset values are the checkpoint's."""
-    noise: NoiseOverrides = NoiseOverrides()
+    noise: Annotated[NoiseOverrides, Fact.TRAINING_ONLY] = NoiseOverrides()
     """Unset values are the checkpoint's."""
 
     def require_only(self, backbone: str) -> None:
@@ -83,10 +95,6 @@ class Options:
     """More keys of `model.sampler`."""
     model: type[Section] = Section
     """More keys of `model` itself."""
-    limits: Mapping[str, int] = field(default_factory=dict)
-    """The largest values, by dotted key. In a list, one holds for each."""
-    longest: Mapping[str, int] = field(default_factory=dict)
-    """The most values in a list."""
 
     def keys_in(self, values: Mapping[str, dict]) -> Iterator[str]:
         yield from (f"model.{key}" for key in self.model.model_fields if key in values)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stabletrain.config.fields import Count, Section, Size, Switch, Text, Whole
+from stabletrain.config.fields import Section, Size, Switch, Whole
 
 
 class Arena(Section):
@@ -23,7 +23,7 @@ class Arena(Section):
 class Recording(Section):
     map: Literal["my_way_home", "health_gathering_supreme"] = "my_way_home"
     """The ViZDoom scenario."""
-    episodes: Count = 200
+    episodes: Annotated[int, Field(ge=1, le=1_000_000)] = 200
     """Episodes to record."""
     length: Annotated[int, Field(ge=2, le=10_000)] = 200
     """Frames per episode."""
@@ -39,8 +39,3 @@ class Recording(Section):
     """What a real game has and the bare world lacks. `true` turns every part on."""
     upsampling: Annotated[int, Field(ge=1, le=8)] = 1
     """Above 1, each frame is also stored so many times as large, for an upsampler."""
-
-
-class RecordCommand(Recording):
-    out: Text = "data/doom"
-    """The folder to write."""

@@ -3,30 +3,37 @@
 import json
 from collections.abc import Iterator
 from importlib import import_module
+from typing import Any, get_args
 
-from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
-from stabletrain.config.keys import section_of
-from stabletrain.config.limits import limit_text
+from stabletrain.config.fields import MAX_COUNT
+from stabletrain.config.keys import section_of, settings_of
 from stabletrain.config.schema import Config
 
 
-def _rows(schema: type[BaseModel], prefix: str) -> Iterator[str]:
-    for name, field in schema.model_fields.items():
-        section = section_of(field.annotation)
-        default = "off" if section else "unset"
-        if (value := field.get_default(call_default_factory=True)) is not None:
-            default = "" if section else f"`{json.dumps(value).replace(chr(34), '')}`"
-        if field.description:
-            meaning = f"{field.description} {limit_text(prefix + name)}".rstrip()
-            yield f"| `{prefix}{name}` | {default} | {meaning} |\n"
-        if section:
-            yield from _rows(section, f"{prefix}{name}.")
+def _bounds(part: Any) -> Iterator[float]:
+    """The upper bounds of a field, at any depth of its type."""
+    if hasattr(part, "le"):
+        yield part.le
+    for inner in [part.annotation, *part.metadata] if isinstance(part, FieldInfo) else get_args(part):
+        yield from _bounds(inner)
+
+
+def _row(key: str, field: FieldInfo) -> str:
+    section = section_of(field.annotation)
+    default = "off" if section else "unset"
+    if (value := field.get_default(call_default_factory=True)) is not None:
+        default = "" if section else f"`{json.dumps(value).replace(chr(34), '')}`"
+    most = min(_bounds(field), default=MAX_COUNT)
+    limit = "" if most in (1, MAX_COUNT) else f" At most {most:,}."  # a share's goes without saying
+    return f"| `{key}` | {default} | {field.description}{limit} |\n"
 
 
 def settings_table() -> str:
     import_module("stabletrain.methods")  # some of them bring their own settings
-    return "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(_rows(Config, ""))
+    rows = (_row(key, field) for key, field in settings_of(Config).items() if field.description)
+    return "| Key | Default | Meaning |\n|---|---|---|\n" + "".join(rows)
 
 
 if __name__ == "__main__":

@@ -2,23 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from stabletrain.config.evaluation import EvalSettings, LoopSettings, ProtocolFile
+from stabletrain.config.facts import declare, locations
 from stabletrain.config.fields import NEEDS_PLUG_IN
-from stabletrain.config.keys import known_keys
-from stabletrain.config.limits import over_limits
-from stabletrain.config.methods import MethodSettings
+from stabletrain.config.keys import settings_of
 from stabletrain.config.schema import Config
 from stabletrain.config.text_settings import is_text, parse_value
 from stabletrain.config.yaml_files import read_yaml
 from stabletrain.utils.errors import UserError, suggest
 from stabletrain.utils.files import check_format
 from stabletrain.utils.hub import SCHEME
-from stabletrain.utils.plugins import import_for, import_installed
 from stabletrain.utils.resources import bundled, yaml_names
 
 FORMAT = 1
@@ -104,6 +103,10 @@ def find_yaml(name: str, shelves: Sequence[Path], what: str, beside: Path = Path
     raise UserError(f"{name} is neither a file nor a shipped {what}. {suggest(name, shipped)}")
 
 
+def find_recipe(name: str) -> Path:
+    return find_yaml(name, [bundled("recipes")], "recipe")
+
+
 def read_recipe(path: Path, parents: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The file's settings, laid over those of the files that it `extends`.
 
@@ -132,7 +135,7 @@ def default_out(recipe: str) -> str:
 
 
 def resolve_recipe(recipe: str, overrides: Sequence[str]) -> Config:
-    values = read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe"))
+    values = read_recipe(find_recipe(recipe))
     config = validate(Config, merge(values, parse_overrides(overrides)))
     config.out = config.out or default_out(recipe)
     return config
@@ -141,40 +144,26 @@ def resolve_recipe(recipe: str, overrides: Sequence[str]) -> Config:
 def with_absolute_paths(config: Config) -> Config:
     """A copy that means the same from any working folder. Names and hub references stay as they are."""
     config = config.model_copy(deep=True)
-    for section, key in (
-        (config.model, "checkpoint"),
-        (config.model, "autoencoder"),
-        (config.data, "path"),
-        (config.data, "actions"),
-        (config.data, "test_split"),
-        (config.methods.drift, "features"),
-        (config.eval.lpips, "weights"),
-        (config.eval.dino, "model"),
-        (config.eval.fvd, "weights"),
-        *((config.eval.loopnav, key) for key in ("benchmark", "model", "true_masks", "masks")),
-    ):
-        value = getattr(section, key, None)
-        exists = Path.is_file if key == "actions" else Path.exists  # a data folder may be called csgo
+    for key, location in locations().items():
+        *way, name = key.split(".")
+        section: Any = reduce(lambda outer, part: getattr(outer, part, None), way, config)
+        value, exists = getattr(section, name, None), Path.is_file if location.file_only else Path.exists
         if isinstance(value, str) and not value.startswith(SCHEME) and exists(Path(value).expanduser()):
-            setattr(section, key, os.path.normpath(Path(value).expanduser().absolute()))
+            setattr(section, name, os.path.normpath(Path(value).expanduser().absolute()))
     return config
 
 
 def validate(schema: type[Schema], values: dict[str, Any], origin: str = "") -> Schema:
-    """Build `schema`, or name every setting that does not fit it or is over its limit."""
-    import_installed()
-    if isinstance(methods := values.get("methods"), dict):
-        import_for("stabletrain.methods", methods.keys() - MethodSettings.model_fields.keys())
-    problems = dict(over_limits(schema, values))
+    """Build `schema`, or name every setting that does not fit it."""
+    declare(flatten(values))
     try:
-        built = schema.model_validate(values)
+        return schema.model_validate(values)
     except ValidationError as error:
-        keys = [*known_keys(schema), *(["eval.protocol"] if schema is Config else [])]
+        keys = [*settings_of(schema), *(["eval.protocol"] if schema is Config else [])]
+        problems: dict[str, str] = {}
         for detail in error.errors():
             problems.setdefault(*_explain(dict(detail), keys))  # a union reports each of its members
-    if problems:
-        raise UserError(*(origin + problem for problem in problems.values()))
-    return built
+        raise UserError(*(origin + problem for problem in problems.values())) from None
 
 
 def _explain(detail: dict[str, Any], keys: list[str]) -> tuple[str, str]:
@@ -196,5 +185,8 @@ def _explain(detail: dict[str, Any], keys: list[str]) -> tuple[str, str]:
         return key, f"{key} is a section, but got {detail['input']!r}. Set a key in it, such as {inner}."
     if detail["type"] == "less_than_equal":
         return key, f"{key}: got {detail['input']!r}, which is over the limit of {detail['ctx']['le']:,}. Lower it."
+    if detail["type"] == "too_long":
+        count, most = detail["ctx"]["actual_length"], detail["ctx"]["max_length"]
+        return key, f"{key}: got {count} values, which is over the limit of {most}. Give fewer."
     wanted = detail["msg"].removeprefix("Input ")
     return key, f"{key}: got {detail['input']!r}, but it {wanted[0].lower()}{wanted[1:]}. Change that value."

@@ -1,10 +1,12 @@
 """The whole of a run's settings. docs/settings.md is generated from this and its sections."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from stabletrain.config.data import DataSettings
 from stabletrain.config.evaluation import EvalSettings
-from stabletrain.config.fields import Section, Text, Whole
+from stabletrain.config.fields import Fact, Section, Text
 from stabletrain.config.methods import MethodSettings
 from stabletrain.config.model import ModelSettings
 from stabletrain.config.training import TrainSettings
@@ -24,13 +26,13 @@ class WandbSettings(Section):
 
 
 class Config(Section):
-    out: Text | None = None
+    out: Annotated[Text | None, Fact.INCIDENTAL] = None
     """The output folder. Unset: below `runs/`, named after the recipe or the model."""
-    seed: Whole = 0
+    seed: Annotated[int, Field(ge=0, le=2**64 - 1)] = 0  # what torch takes
     """Fixes the training windows, their noise and any new weights."""
     model: ModelSettings = ModelSettings()
     data: DataSettings = DataSettings()
     methods: MethodSettings = MethodSettings()
     train: TrainSettings = TrainSettings()
     eval: EvalSettings = EvalSettings()
-    wandb: WandbSettings = WandbSettings()
+    wandb: Annotated[WandbSettings, Fact.INCIDENTAL] = WandbSettings()

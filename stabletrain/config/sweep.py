@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import Field
-
-from stabletrain.config.fields import Count, Section, Switch, Whole
+from stabletrain.config.commands import MAX_POINTS, SlurmSettings, SweepRecipe
+from stabletrain.config.facts import facts_of
+from stabletrain.config.fields import Fact
 from stabletrain.config.resolve import (
     default_out,
-    find_yaml,
+    find_recipe,
     flatten,
     merge,
     nest,
@@ -26,50 +26,9 @@ from stabletrain.config.schema import Config
 from stabletrain.config.text_settings import QUOTED, is_text, parse_value
 from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.local_paths import short_names
-from stabletrain.utils.resources import bundled
 
-MAX_POINTS = 1000
 VARIANT = "method"
 QUEUED = 32  # SLURM jobs at a time, by default
-Line = Annotated[str, Field(pattern=r"^[^\r\n]+$")]  # a second line in a batch script would be a command
-
-
-class SlurmSettings(Section):
-    partition: Line | None = None
-    """Unset: the cluster's default."""
-    account: Line | None = None
-    """Unset: the user's default."""
-    minutes: Annotated[int, Field(ge=10)] = 24 * 60
-    """The time limit of each job."""
-    cpus_per_device: Count = 8
-    """Cores for each of `train.devices`."""
-    mem: Line | None = None
-    """Memory for each job, such as `64G`. Unset: the cluster's default."""
-    requeues: Whole = 20
-    """How often a job may run out of time, and go on in the queue."""
-    sbatch: dict[Annotated[str, Field(pattern=r"^[a-z][\w-]*$")], Line | int | Literal[True]] = Field(default={})
-    """Other options of `sbatch`, such as `constraint` or `qos`."""
-
-
-class SweepSettings(Section):
-    """The `sweep` section of a recipe."""
-
-    variants: dict[str, dict[str, Any]] = Field(default={})
-    """Named groups of settings, each trained once per point of the grid."""
-    grid: dict[str, Any] = Field(default={})
-    """Keys, each with a list of values."""
-    base: bool = False
-    """Also score the checkpoint as it is, with each way of sampling."""
-    paper: Literal["csgo", "dmlab"] | None = None
-    """Which of the paper's values to show beside the table."""
-    parallel: Annotated[int, Field(ge=1, le=MAX_POINTS)] | None = None
-    """Most points that run at a time. Unset: 1, or with `slurm`, 32."""
-    slurm: Annotated[SlurmSettings | None, Switch] = None
-    """Submit each point as a SLURM job."""
-
-
-class _SweepRecipe(Section):
-    sweep: SweepSettings = SweepSettings()
 
 
 @dataclass
@@ -120,12 +79,12 @@ def _is_sampling(key: str, common: dict[str, Any]) -> bool:
         return False
     if key in ("model.sampler.sigma_max", "model.sampler.preset") and flatten(common).get("train.pool.sampled"):
         return False  # such streams are trained at the sampler's σ_max
-    return key.startswith(("methods.refinement", "model.sampler"))
+    return Fact.SAMPLING_ONLY in facts_of(key)
 
 
 def _shapes_scores(key: str) -> bool:
     """Whether `key` says what the checkpoint is or how it draws, so that the untrained Base needs it too."""
-    return key.startswith("model.") and not {"new", "afresh", "noise", "base"} & set(key.split("."))
+    return key.startswith("model.") and Fact.TRAINING_ONLY not in facts_of(key)
 
 
 def _name(values: dict[str, Any], keys: Sequence[str]) -> str:
@@ -145,7 +104,7 @@ def _combinations(grid: dict[str, list[Any]]) -> list[dict[str, Any]]:
 
 
 def is_sweep(recipe: str) -> bool:
-    return "sweep" in read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe"))
+    return "sweep" in read_recipe(find_recipe(recipe))
 
 
 def _check_grid(grid: dict[str, Any], switched: set[str]) -> None:
@@ -168,9 +127,9 @@ def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
     swept = {key: _typed_values(key, text) for key, text in map(split_override, words)}
     swept = {key: texts for key, texts in swept.items() if len(texts) > 1}
     fixed = parse_overrides([word for word in words if split_override(word)[0] not in swept])
-    shipped = read_recipe(find_yaml(recipe, [bundled("recipes")], "recipe"))
+    shipped = read_recipe(find_recipe(recipe))
     section = merge({"sweep": shipped.pop("sweep", None) or {}}, {"sweep": fixed.pop("sweep", {})})
-    settings = validate(_SweepRecipe, section).sweep
+    settings = validate(SweepRecipe, section).sweep
     validate(Config, merge(shipped, fixed))
     grid = {VARIANT: list(settings.variants)} if settings.variants else {}
     grid |= {key: values for key, values in flatten(settings.grid).items() if key not in flatten(fixed)}
@@ -197,14 +156,17 @@ def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
         )
 
     def scoring(values: dict[str, Any]) -> dict[str, Any]:
-        whole = configured(values).model_dump()
+        config = configured(values)
+        whole = config.model_dump()
         model = nest({key: value for key, value in flatten(whole["model"]).items() if _shapes_scores(f"model.{key}")})
         del model["checkpoint"]
-        methods, train = {"refinement": whole["methods"]["refinement"] or None}, whole["train"]
-        sections = {"data": whole["data"], "eval": whole["eval"]}
-        return {"model": model, "methods": methods, "train": {"accelerator": train["accelerator"]}, **sections}
+        named = sorted({*whole["methods"], *config.methods.model_fields_set})
+        methods = {name: whole["methods"].get(name) or None for name in named if _is_sampling(f"methods.{name}", {})}
+        train = {"accelerator": config.train.accelerator}
+        return {"model": model, "methods": methods, "train": train, "data": whole["data"], "eval": whole["eval"]}
 
-    bases = _combinations({key: grid[key] for key in grid if _shapes_scores(key)}) if settings.base else []
+    of_base = {key: values for key, values in grid.items() if key not in sampling and _shapes_scores(key)}
+    bases = _combinations(of_base) if settings.base else []
     points, problems, keys = [], Problems(), list(grid)
     paths = {key: values for key, values in grid.items() if all(isinstance(value, str) for value in values)}
     ends = {key: dict(zip(values, short_names(values), strict=True)) for key, values in paths.items()}

@@ -4,16 +4,13 @@ Values are otherwise YAML, which would read the folder `010` as 8, the action `n
 """
 
 import re
-from functools import cache
 from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel
-
-from stabletrain.config.commands import ImportCommand, RecordCommand
-from stabletrain.config.keys import settings_of
+from stabletrain.config.commands import ImportCommand, RecordCommand, SweepRecipe
+from stabletrain.config.facts import declare
+from stabletrain.config.keys import fields_along
 from stabletrain.config.schema import Config
 from stabletrain.config.yaml_files import parse_yaml
-from stabletrain.utils.plugins import import_installed
 
 QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^']|'')*'"""
 _UNSET = ("", "null", "Null", "NULL")
@@ -27,33 +24,26 @@ def _types(annotation: Any) -> set[Any]:
     return {origin or annotation}.union(*map(_types, () if origin is dict else get_args(annotation)))
 
 
-def _text_types() -> dict[str, set[Any]]:
-    import_installed()
-    return _text_types_among(tuple(settings_of(Config)))
-
-
-@cache
-def _text_types_among(settings: tuple[tuple[str, type[BaseModel], str], ...]) -> dict[str, set[Any]]:
-    """For every command's settings that may be text, all that they may be."""
-    found: dict[str, set[Any]] = {"extends": {str, list}, "eval.protocol": {str}}
-    found |= {f"sweep.slurm.{key}": {str} for key in ("partition", "account", "mem")}
-    for key, section, name in (*settings, *settings_of(RecordCommand), *settings_of(ImportCommand)):
-        if str in (types := _types(section.model_fields[name].annotation)):
-            found[key] = types
-    return found
+def _types_of(key: str) -> set[Any]:
+    """All that `key` may be, in any command."""
+    if key in ("extends", "eval.protocol"):  # they name files of settings, and are replaced by what those say
+        return {str}
+    declare([key])
+    ways = (fields_along(schema, key) for schema in (Config, RecordCommand, ImportCommand, SweepRecipe))
+    return {kind for way in ways if len(way) > key.count(".") for kind in _types(way[-1].annotation)}
 
 
 def is_text(key: str, typed: str) -> bool:
     """Whether `typed` is text as the value of `key`. `data.test_split` is a file's name unless it is a share."""
-    types = _text_types().get(_IN_SWEEP.sub("", key), set())
-    return bool(types) and not (float in types and _FRACTION.fullmatch(typed))
+    types = _types_of(_IN_SWEEP.sub("", key))
+    return str in types and not (float in types and _FRACTION.fullmatch(typed))
 
 
 def parse_value(key: str, typed: str) -> Any:
     """The value in the word `key=typed`. Text may still be unset by `null`, put in quotes, or listed in brackets."""
     if key == "out":  # it always names a folder, even one called null
         return typed
-    listed = typed.lstrip().startswith("[") and list in _text_types().get(key, ())
+    listed = typed.lstrip().startswith("[") and list in _types_of(key)
     if is_text(key, typed) and not (listed or typed in _UNSET or re.fullmatch(QUOTED, typed)):
         return typed
     return parse_yaml(typed, f"The value of {key}", is_text, key)

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from stabletrain.config.fields import (
     Count,
+    Fact,
     Names,
     NonNegative,
     OneOrMore,
@@ -20,7 +21,7 @@ from stabletrain.config.fields import (
 
 
 class Pool(Section):
-    streams: Count = 10
+    streams: Annotated[int, Field(ge=1, le=4096)] = 10
     """Streams for each place in the global batch."""
     max_length: Scheduled = 24.0
     """Most frames that a stream generates before it is replaced; with 1, contexts are real. May be a schedule."""
@@ -55,21 +56,21 @@ class LoraSettings(Section):
 class TrainSettings(Section):
     steps: Count = 4000
     """Optimizer steps. Raise it to extend a finished run."""
-    batch_size: Count = 32
+    batch_size: Annotated[int, Field(ge=1, le=65_536)] = 32
     """Windows per optimizer step, over all devices."""
-    max_device_batch: Count = 16
+    max_device_batch: Annotated[Count, Fact.INCIDENTAL] = 16
     """Most windows on one device at a time. Accumulation makes up the rest."""
-    devices: Count | None = None
+    devices: Annotated[Annotated[int, Field(ge=1, le=256)] | None, Fact.INCIDENTAL] = None
     """Processes per node. Unset: what the launcher started, or else 1."""
-    strategy: Literal["ddp", "fsdp"] = "ddp"
+    strategy: Annotated[Literal["ddp", "fsdp"], Fact.INCIDENTAL] = "ddp"
     """`ddp` keeps the whole model on each device. `fsdp` gives each a share, for transformers too large for one."""
-    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    accelerator: Annotated[Literal["auto", "cpu", "cuda"], Fact.INCIDENTAL] = "auto"
     """`auto` takes CUDA where there is one."""
     precision: Literal["float32", "bf16-mixed", "fp16-mixed"] = "float32"
     """Training arithmetic. float32 uses TF32 products on a GPU, as upstream does."""
-    compile: bool = False
+    compile: Annotated[bool, Fact.INCIDENTAL] = False
     """Compile the network for training. It pays on a GPU, after a few minutes at the start."""
-    checkpoint_activations: bool = False
+    checkpoint_activations: Annotated[bool, Fact.INCIDENTAL] = False
     """Compute each block of a transformer, or else each network call, again in the backward pass, to save memory."""
     optimizer: Literal["adamw", "muon", "soap"] = "adamw"
     """`muon` updates the U-Net's kernels with Muon and the rest with AdamW. `soap` suits small models."""
@@ -97,7 +98,7 @@ class TrainSettings(Section):
     """Train only the weights whose names match these patterns. `methods` stands for the methods' and all new ones."""
     lora: Annotated[LoraSettings | None, Switch] = None
     """Train low-rank adapters in place of the layers' weights. `train.trainable` then defaults to `methods`."""
-    targets: Count = 1
+    targets: Annotated[int, Field(ge=1, le=1024)] = 1
     """Frames predicted per window."""
     contexts: Literal["real", "unroll", "pool"] = "unroll"
     """Real frames only; own outputs within a window, as DIAMOND trains; or own outputs from a pool of streams."""
@@ -107,13 +108,13 @@ class TrainSettings(Section):
     """Before an episode's start: grey frames and zero actions, as upstream, or its first frame, idle."""
     sharpness: Annotated[Sharpness | None, Switch] = None
     """Losses beside upstream's that keep a few-step model from blurring."""
-    save_every: Count = 500
+    save_every: Annotated[Count, Fact.INCIDENTAL] = 500
     """Steps between checkpoints."""
-    keep: Annotated[int, Field(ge=2)] = 3
+    keep: Annotated[int, Field(ge=2), Fact.INCIDENTAL] = 3
     """Checkpoints kept, beside the best model."""
-    log_every: Count = 10
+    log_every: Annotated[Count, Fact.INCIDENTAL] = 10
     """Steps between rows of `metrics.jsonl`."""
-    workers: Whole = 0
+    workers: Annotated[int, Field(ge=0, le=256), Fact.INCIDENTAL] = 0
     """Data loader processes per device."""
 
     @property

@@ -5,18 +5,15 @@ import pytest
 from support import COMMAND, ROOT, finish, launch, scores, snapshot
 
 from stabletrain import UserError
-from stabletrain.config.keys import known_keys
-from stabletrain.config.limits import LIMITS
 from stabletrain.config.reference import settings_table
-from stabletrain.config.resolve import flatten, parse_overrides, resolve_recipe
-from stabletrain.config.schema import Config
+from stabletrain.config.resolve import flatten, parse_overrides, resolve_recipe, with_absolute_paths
 from stabletrain.config.sweep import is_sweep, plan_sweep
 from stabletrain.utils.resources import yaml_names
 
 
 def test_every_shipped_recipe_resolves_and_is_listed(cli):
     names, listing = yaml_names(ROOT / "recipes"), cli("recipes").out
-    assert {"quickstart", "doom/pretrain", "doom/da", "csgo/lcl-irp", "atari/irp"} < set(names)
+    assert {"quickstart", "doom/da", "csgo/lcl-irp", "atari/irp"} < set(names)
     for name in names:
         assert name in listing
         assert plan_sweep(name, []).points if is_sweep(name) else resolve_recipe(name, []).out
@@ -134,6 +131,24 @@ def test_a_sweeps_base_is_told_all_that_describes_its_checkpoint():
     assert [base.training.model.checkpoint for base in bases("model.checkpoint=a,b")] == ["a", "b"] * 2
 
 
+def test_a_bundled_models_stage_starts_where_the_one_before_ends():
+    stages = ["motion", "pretrain", "upsampler", "follow", "rooms", "settle", "polish", "sharpen"]
+    configs = [resolve_recipe(str(ROOT / f"checkpoints/doom-arena/recipes/arena-{name}.yaml"), []) for name in stages]
+    assert [config.model.checkpoint for config in configs] == ["doom-small", *(config.out for config in configs[:-1])]
+
+
+def test_paths_are_stored_as_absolute_ones_and_names_as_they_are(cli):
+    Path("csgo").mkdir()  # a data folder, where the setting means the shipped action space
+    Path("features.safetensors").touch()
+    Path("prompt.safetensors").touch()
+    words = ["data.path=csgo", "data.actions=csgo", "model.checkpoint=doom-small", "wandb.name=csgo"]
+    words += ["methods.drift.features=features.safetensors", "model.wan.prompt_embedding=prompt.safetensors"]
+    stored = flatten(with_absolute_paths(resolve_recipe("doom/control", words)).model_dump())
+    expected = [str(Path.cwd() / "csgo"), "csgo", "doom-small", "csgo"]
+    expected += [str(Path.cwd() / name) for name in ("features.safetensors", "prompt.safetensors")]
+    assert [stored[word.partition("=")[0]] for word in words] == expected
+
+
 def test_a_moved_run_goes_on_where_it_lies(cli, recipe):
     cli("train", recipe, "out=run", "train.steps=1", "eval.every=0")
     shutil.copytree("run", "copy")
@@ -147,13 +162,28 @@ def test_a_moved_run_goes_on_where_it_lies(cli, recipe):
     assert resolve_recipe("moved/config.yaml", ["out=new"]).out == "new"
 
 
+LIMITS = {
+    "seed": 2**64 - 1,
+    "model.new.context_length": 1024,
+    "model.new.channels": 8192,
+    "model.upsampler.new.depth": 64,
+    "model.frame_size": 4096,
+    "model.sampler.steps": 10_000,
+    "model.sampler.uncertainty_scale": 10_000,
+    "data.record.episodes": 1_000_000,
+    "methods.long_context.length": 1024,
+    "train.devices": 256,
+    "train.pool.streams": 4096,
+    "eval.validation_episodes": 100_000,
+}
+
+
 @pytest.mark.parametrize("key", LIMITS)
-def test_each_limit_is_applied_and_listed(key):
+def test_a_limit_is_applied_and_listed(key):
     def word(value):
         return f"{key}={[value] * 2 if key.endswith(('frame_size', '.channels')) else value}"
 
     limit, row = LIMITS[key], next(row for row in settings_table().splitlines() if f"`{key}` |" in row)
-    assert key in known_keys(Config)
     assert f"At most {limit:,}" in row
     wide = ["model.new.cond_channels=2048", "model.new.context_length=64"] if key.startswith("model.new") else []
     assert resolve_recipe("csgo/control", [*wide, word(limit)]).out

@@ -46,6 +46,11 @@ def test_a_methods_setting_reaches_only_the_rows_that_use_it():
     ]
 
 
+def test_the_base_is_scored_once_with_each_sampler():
+    points = plan_sweep("doom/irp", ["model.sampler.steps=1,2", "sweep.base=true"]).points
+    assert [point.scoring["model"]["sampler"]["steps"] for point in points if not point.trained_in] == [1, 2]
+
+
 def test_sigma_max_is_trained_where_streams_are_sampled():
     for recipe, runs in (("doom/irp", 2), ("csgo/irp", 1)):
         assert len({point.trained_in for point in plan_sweep(recipe, ["model.sampler.sigma_max=5,9"]).points}) == runs

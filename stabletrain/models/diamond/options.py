@@ -4,10 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from stabletrain.config.fields import Count, NonNegative, Positive, Section, Switch
+from stabletrain.config.fields import DenoisingSteps, Fact, NonNegative, Positive, Section, Switch
 from stabletrain.config.model import Architecture, NoiseOverrides, Options, add_options
 
 TITLE = "DIAMOND"
+Channels = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(min_length=1, max_length=12)]
 
 
 def _check_channels(channels: list[int]) -> None:
@@ -19,11 +20,11 @@ def _check_channels(channels: list[int]) -> None:
 
 
 class UNetShape(Section):
-    cond_channels: Count = 128
+    cond_channels: Annotated[int, Field(ge=1, le=16_384)] = 128
     """Width of the conditioning vector (DIAMOND)."""
-    channels: list[Count] = Field(default=[32, 32, 64], min_length=1)
+    channels: Channels = Field(default=[32, 32, 64])
     """Channels at each U-Net level (DIAMOND)."""
-    depth: Count = 1
+    depth: Annotated[int, Field(ge=1, le=64)] = 1
     """Residual blocks at each level (DIAMOND)."""
 
 
@@ -48,16 +49,16 @@ class EdmSampler(Section):
 
 
 class SamplerChoices(EdmSampler):
-    steps: Count | None = None
+    steps: DenoisingSteps | None = None
     """Denoising steps per frame."""
 
 
 class NewUpsampler(UNetShape):
     factor: Annotated[int, Field(ge=2, le=8)] = 3
     """How many times it enlarges a frame."""
-    cond_channels: Annotated[int, Field(ge=2, multiple_of=2)] = 32
+    cond_channels: Annotated[int, Field(ge=2, le=16_384, multiple_of=2)] = 32
     """Width of the conditioning vector."""
-    channels: list[Count] = Field(default=[8, 16, 32, 32], min_length=1)
+    channels: Channels = Field(default=[8, 16, 32, 32])
     """Channels at each U-Net level."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Fixes its first weights."""
@@ -69,11 +70,11 @@ class NewUpsampler(UNetShape):
 
 
 class UpsamplerSettings(Section):
-    new: Annotated[NewUpsampler | None, Switch] = None
+    new: Annotated[NewUpsampler | None, Switch, Fact.TRAINING_ONLY] = None
     """Give a DIAMOND model of the CS:GO variant an upsampler with random weights, in place of any that it has."""
     sampler: SamplerChoices = SamplerChoices()
     """Unset values are the upsampler's own."""
-    noise: NoiseOverrides = NoiseOverrides()
+    noise: Annotated[NoiseOverrides, Fact.TRAINING_ONLY] = NoiseOverrides()
     """Unset values are the upsampler's own."""
 
 
@@ -81,17 +82,4 @@ class DiamondSettings(Section):
     upsampler: UpsamplerSettings = UpsamplerSettings()
 
 
-_SHAPES = ("model.new", "model.upsampler.new")
-_LARGEST = {"cond_channels": 16_384, "channels": 8192, "depth": 64}
-add_options(
-    Options(
-        TITLE,
-        {"csgo": _check, "atari": _check},
-        UNetShape,
-        EdmSampler,
-        DiamondSettings,
-        limits={f"{shape}.{key}": most for shape in _SHAPES for key, most in _LARGEST.items()}
-        | {"model.upsampler.sampler.steps": 10_000},
-        longest={f"{shape}.channels": 12 for shape in _SHAPES},  # each level halves the frame
-    )
-)
+add_options(Options(TITLE, {"csgo": _check, "atari": _check}, UNetShape, EdmSampler, DiamondSettings))

@@ -4,16 +4,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from stabletrain.config.fields import Count, NonNegative, Section
+from stabletrain.config.fields import Section
 from stabletrain.config.model import Architecture, Options, add_options
 
 TITLE = "Diffusion Forcing"
 
 
 class ForcingShape(Section):
-    width: Annotated[int, Field(ge=8, multiple_of=8)] = 48
+    width: Annotated[int, Field(ge=8, le=1024, multiple_of=8)] = 48
     """Channels at the first level (Diffusion Forcing)."""
-    frame_stack: Count = 1
+    frame_stack: Annotated[int, Field(ge=1, le=64)] = 1
     """Frames drawn at a time (Diffusion Forcing)."""
 
 
@@ -23,7 +23,7 @@ def _check(architecture: Architecture) -> None:
 
 
 class ForcingSampler(Section):
-    uncertainty_scale: NonNegative | None = None
+    uncertainty_scale: Annotated[float, Field(ge=0, le=10_000)] | None = None
     """Diffusion Forcing's lag between the tokens of a chunk. `rnn` also repeats its last step so often."""
 
 
@@ -32,13 +32,4 @@ class ForcingSettings(Section):
     """Whether a Diffusion Forcing frame gets the action that leads into it, or the next. New actions: `into`."""
 
 
-add_options(
-    Options(
-        TITLE,
-        {"rnn": _check, "main": _check},
-        ForcingShape,
-        ForcingSampler,
-        ForcingSettings,
-        limits={"model.new.width": 1024, "model.new.frame_stack": 64, "model.sampler.uncertainty_scale": 10_000},
-    )
-)
+add_options(Options(TITLE, {"rnn": _check, "main": _check}, ForcingShape, ForcingSampler, ForcingSettings))

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, FiniteFloat
 
-from stabletrain.config.fields import Section, Text, Whole
+from stabletrain.config.fields import Section, Text
 from stabletrain.config.model import Options, add_options
 
 TITLE = "NWM"
@@ -30,16 +30,8 @@ class NwmSampler(Section):
 class NwmSettings(Section):
     moves: dict[Text, Move] | None = None
     """For NWM on buttons: each named action's way forward and left, in mean steps, and its left turn in degrees."""
-    goals: Whole = 0
+    goals: Annotated[int, Field(ge=0, le=128)] = 0
     """Train NWM as upstream does: on so many frames of each window, up to 64 steps away. 0: on each next frame."""
 
 
-add_options(
-    Options(
-        TITLE,
-        dict.fromkeys(VARIANTS, lambda architecture: None),
-        sampler=NwmSampler,
-        model=NwmSettings,
-        limits={"model.goals": 128},
-    )
-)
+add_options(Options(TITLE, dict.fromkeys(VARIANTS, lambda architecture: None), sampler=NwmSampler, model=NwmSettings))

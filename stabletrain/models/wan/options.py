@@ -1,12 +1,10 @@
 """Wan's part of the `model` settings. It imports no torch, so that they are checked at once."""
 
-import os
-from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from stabletrain.config.fields import Section, Text
+from stabletrain.config.fields import Location, Section, Text
 from stabletrain.config.model import Architecture, Options, add_options
 
 TITLE = "Wan"
@@ -21,11 +19,6 @@ def context_problem(length: int) -> str | None:
     return f"Wan's context is one frame and then chunks of {STRIDE}, so give {nearest}, and not {length}"
 
 
-def _from_anywhere(file: str) -> str:
-    """So that a run's config.yaml means the same from any working folder."""
-    return os.path.normpath(path.absolute()) if (path := Path(file).expanduser()).is_file() else file
-
-
 class WanOwn(Section):
     context_length: Annotated[int, Field(ge=1, le=1021)] | None = None
     """Context frames, 1 more than a multiple of 4. Unset: the checkpoint's, or 17."""
@@ -35,7 +28,7 @@ class WanOwn(Section):
     """Above 1, moves training's and the sampler's noise levels towards pure noise. Unset: the checkpoint's."""
     prompt: Text | None = None
     """The text that every frame is drawn for. It is embedded once, and stored. Unset: the checkpoint's, or empty."""
-    prompt_embedding: Annotated[Text, AfterValidator(_from_anywhere)] | None = None
+    prompt_embedding: Annotated[Text | None, Location(file_only=True)] = None
     """In place of `prompt`, a safetensors file with its embedding, so that no text encoder is needed."""
 
     @model_validator(mode="after")
