@@ -17,7 +17,7 @@ WORK = {
     "export": "stabletrain.export.run.export",
     "generate": "stabletrain.play.generating.generate",
     "import": "stabletrain.data.importing.folders.import_folder",
-    "inspect": "stabletrain.cli.inspecting.inspect",
+    "inspect": "stabletrain.report.inspecting.inspect",
     "play": "stabletrain.play.server.play",
     "record": "stabletrain.data.recording.command.record",
     "score": "stabletrain.storage.run_folders.output_folder",
@@ -47,8 +47,10 @@ def check(cli, monkeypatch):
 
     for name in WORK.values():
         monkeypatch.setattr(name, stop)
-    monkeypatch.setattr("stabletrain.cli.paths.check_paths", lambda *arguments, **keywords: None)
+    monkeypatch.setattr("stabletrain.cli.checks.check_paths", lambda *arguments, **keywords: None)
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
+    for folder in ROOT.glob("checkpoints/*/recipes"):
+        shutil.copytree(folder, folder.relative_to(ROOT))
 
     def run(words, status=0):
         words = [word for word in words if word != "--plan"]
@@ -71,9 +73,12 @@ def test_a_pages_commands_are_accepted(check, page):
 def test_each_recipes_own_command_is_accepted(check):
     recipes = sorted((ROOT / "recipes").rglob("*.yaml"))
     assert len(recipes) > 30
+    recipes += (of_models := sorted(ROOT.glob("checkpoints/*/recipes/*.yaml")))
+    assert of_models
     for recipe in recipes:
         shown = list(commands("\n".join(re.findall(r"^#   (.*)", recipe.read_text("utf-8"), re.M))))
-        assert any(recipe.relative_to(ROOT / "recipes").with_suffix("").as_posix() in words for words in shown), recipe
+        name = re.sub(r"^recipes/(.*)\.yaml$", r"\1", recipe.relative_to(ROOT).as_posix())
+        assert any(name in words for words in shown), recipe
         for words in shown:
             check(words)
 

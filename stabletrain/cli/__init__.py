@@ -5,8 +5,8 @@ import sys
 
 from stabletrain.cli import out_of_memory
 from stabletrain.cli.commands import app
-from stabletrain.cli.lifeline import follow_the_sweep
 from stabletrain.utils.errors import RunError, UserError
+from stabletrain.utils.subcommand import follow_parent
 
 
 def _fail(message: str, status: int) -> None:
@@ -25,7 +25,7 @@ def _run() -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # importing torch makes millions of lasting objects, which need no scanning
-    follow_the_sweep()
+    follow_parent()
     try:
         _run()
     except UserError as error:

@@ -1,7 +1,6 @@
 """The arguments that several commands share."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,14 +10,4 @@ Model = Annotated[
 ]
 Settings = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings; values are YAML.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the resolved settings and stop.")]
-
-
-def models_and_settings(words: list[str]) -> tuple[list[str], dict[str, Any]]:
-    from stabletrain.cli.paths import check_paths
-    from stabletrain.config.resolve import parse_overrides, validate
-    from stabletrain.config.schema import Config
-
-    models = [word for word in words if "=" not in word or Path(word).exists()]
-    overrides = parse_overrides([word for word in words if word not in models])
-    check_paths(validate(Config, overrides), models)
-    return models, overrides
+Plan = Annotated[bool, Option("--plan", help="Time a few steps and loops, print the hours, disk and memory, and stop.")]

@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from stabletrain.utils.errors import RunError, UserError
-from stabletrain.utils.subcommand import PARENT as SWEEP
+from stabletrain.utils.subcommand import PARENT
 from stabletrain.utils.terminal import say
 
 LOGS = "logs"
@@ -120,7 +120,7 @@ class LocalJobs(Jobs):
     def _run(self, job: Job) -> int:
         with ExitStack() as stack:
             stack.callback(self.free.put, place := self.free.get())
-            options: dict[str, Any] = {"env": environment_of_one_task() | place | {SWEEP: str(os.getpid())}}
+            options: dict[str, Any] = {"env": environment_of_one_task() | place | {PARENT: str(os.getpid())}}
             log = self.out / LOGS / f"{job.name}.log"
             if self.width > 1:
                 log.parent.mkdir(parents=True, exist_ok=True)

@@ -1,14 +1,29 @@
-"""Running a `stabletrain` command in a process of its own, on behalf of a Python program."""
+"""Running a `stabletrain` command in a process of its own, on behalf of a sweep or a Python program."""
 
 import os
+import signal
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Sequence
 from subprocess import PIPE, Popen
 
 from stabletrain.utils.errors import RunError, UserError
 
-PARENT = "STABLETRAIN_SWEEP_PID"  # a command stops once the process that this variable names is gone
+PARENT = "STABLETRAIN_SWEEP_PID"
+
+
+def follow_parent() -> None:
+    """Stop once the process that `PARENT` names is gone, even if it was killed without warning."""
+
+    def stop_after(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)  # on which a training saves
+
+    if parent := os.environ.pop(PARENT, None):  # removed, since this command's own ranks have another parent
+        threading.Thread(target=stop_after, args=[int(parent)], daemon=True).start()
 
 
 def run_command(words: Sequence[str]) -> None:

@@ -48,7 +48,8 @@ def test_a_new_place_behind_a_missing_folder_or_a_link_is_written_where_it_point
 
 
 def test_files_added_to_a_run_outlast_its_further_training(cli, finished, recipe):
-    added = [finished("run") / name for name in ("model/NOTES.md", "model/plots/a.png", "horizon.pdf", "figure.png")]
+    run = finished("run")
+    added = [run / name for name in ("model/NOTES.md", "model/plots/a.png", "horizon.pdf", "figure.png")]
     for path in added:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")

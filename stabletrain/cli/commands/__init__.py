@@ -1,4 +1,4 @@
-"""One thin file per command. Heavy imports happen inside their functions, so that `--help` is quick."""
+"""The commands. Heavy imports happen inside their functions, so that `--help` is quick."""
 
 from typing import Annotated
 
@@ -6,19 +6,10 @@ import typer
 from typer import Option
 
 from stabletrain import __version__
-from stabletrain.cli.commands.autoencoder import autoencoder
-from stabletrain.cli.commands.compare import compare
-from stabletrain.cli.commands.evaluate import evaluate
-from stabletrain.cli.commands.export import export
-from stabletrain.cli.commands.generate import generate
-from stabletrain.cli.commands.import_ import import_
-from stabletrain.cli.commands.inspect import inspect
-from stabletrain.cli.commands.play import play
-from stabletrain.cli.commands.recipes import recipes
-from stabletrain.cli.commands.record import record
-from stabletrain.cli.commands.score import score
-from stabletrain.cli.commands.sweep import sweep
-from stabletrain.cli.commands.train import train
+from stabletrain.cli.commands.data import import_, inspect, record
+from stabletrain.cli.commands.models import export, generate, play
+from stabletrain.cli.commands.scoring import compare, evaluate, score
+from stabletrain.cli.commands.training import autoencoder, recipes, sweep, train
 from stabletrain.utils.plugins import import_named
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -19,7 +19,7 @@ from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.loading import is_model, read_checkpoint
 from stabletrain.report.pictures import contact_sheet
 from stabletrain.report.text import print_table
-from stabletrain.storage.outputs import publishing, writable
+from stabletrain.storage.outputs import WRITTEN, publishing, writable
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import UNFITTED, shrink, size_text
 from stabletrain.utils.terminal import say
@@ -155,10 +155,16 @@ def describe_data(settings: DataSettings, sheet: Path) -> None:
         say(line)
 
 
+def _is_ours(folder: Path) -> bool:
+    """A user's own folder may hold a file of the sheet's name, among others."""
+    names = {path.name for path in folder.iterdir()}
+    return names == {SHEET} or names >= {SHEET, WRITTEN}
+
+
 def inspect(target: str, config: Config) -> None:
     if is_model(target):
         describe_model(target)
     else:
         out = config.out or f"runs/inspect-{Path(target).resolve().name}"
-        folder = writable(out, "out", lambda place: (place / SHEET).exists())
+        folder = writable(out, "out", _is_ours)
         describe_data(config.data.model_copy(update={"path": target}), folder / SHEET)
