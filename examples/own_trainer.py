@@ -14,7 +14,7 @@ from lightning.pytorch.loggers import CSVLogger
 
 from stabletrain.training.api import components
 
-recipe = sys.argv[1] if len(sys.argv) > 1 else "doom/quickstart"
+recipe = sys.argv[1] if len(sys.argv) > 1 else "doom/control"
 out = Path("own-trainer")
 last = out / "last.ckpt"
 

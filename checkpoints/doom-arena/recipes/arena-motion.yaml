@@ -1,5 +1,5 @@
 # The first of eight stages that make checkpoints/doom-arena: how the arena moves.
-#   stabletrain train arena/motion
+#   stabletrain train checkpoints/doom-arena/recipes/arena-motion.yaml
 model:
   checkpoint: doom-small
 data:

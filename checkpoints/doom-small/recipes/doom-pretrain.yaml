@@ -1,5 +1,5 @@
 # Train the bundled model, checkpoints/doom-small, from random weights.
-#   stabletrain train doom/pretrain
+#   stabletrain train checkpoints/doom-small/recipes/doom-pretrain.yaml
 model:
   new: {variant: csgo, cond_channels: 128, channels: [32, 32, 64], depth: 1}
   # It draws a frame in one step from the highest noise level, so most of training happens there.

@@ -1,6 +1,6 @@
 # The sixth stage of checkpoints/doom-arena: a falling rate, so that the critic judges the weights that are saved.
-#   stabletrain train arena/settle train.devices=2
-extends: arena/rooms
+#   stabletrain train checkpoints/doom-arena/recipes/arena-settle.yaml train.devices=2
+extends: arena-rooms.yaml
 model:
   checkpoint: runs/arena-rooms
 seed: 3

@@ -1,6 +1,6 @@
 # The fourth stage of checkpoints/doom-arena: long rollouts that go on following their actions.
-#   stabletrain train arena/follow
-extends: arena/pretrain
+#   stabletrain train checkpoints/doom-arena/recipes/arena-follow.yaml
+extends: arena-pretrain.yaml
 model:
   checkpoint: runs/arena-upsampler
 seed: 1  # so that it draws other windows than the stages before

@@ -1,6 +1,6 @@
 # The second stage of checkpoints/doom-arena: a sampler of two steps, and rollouts that do not fade.
-#   stabletrain train arena/pretrain
-extends: arena/motion
+#   stabletrain train checkpoints/doom-arena/recipes/arena-pretrain.yaml
+extends: arena-motion.yaml
 model:
   checkpoint: runs/arena-motion
   sampler: {steps: 2, sigma_min: 1}

@@ -1,6 +1,6 @@
 # The last stage of checkpoints/doom-arena: its upsampler trains on, with more weight on texture.
-#   stabletrain train arena/sharpen
-extends: arena/upsampler
+#   stabletrain train checkpoints/doom-arena/recipes/arena-sharpen.yaml
+extends: arena-upsampler.yaml
 model:
   checkpoint: runs/arena-polish
   upsampler: {new: null}

@@ -1,6 +1,6 @@
 # The seventh stage of checkpoints/doom-arena: walls that end, fewer creatures, and noise levels outside the sampler's.
-#   stabletrain train arena/polish
-extends: arena/settle
+#   stabletrain train checkpoints/doom-arena/recipes/arena-polish.yaml
+extends: arena-settle.yaml
 model:
   checkpoint: runs/arena-settle
   noise: {loc: -0.5, scale: 1.8}  # for the streams that are not `sampled`; refinement needs the low levels

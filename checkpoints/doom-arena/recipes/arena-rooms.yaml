@@ -1,6 +1,6 @@
 # The fifth stage of checkpoints/doom-arena: every frame is judged, by a critic that also learns the shapes of rooms.
-#   stabletrain train arena/rooms train.devices=2
-extends: arena/follow
+#   stabletrain train checkpoints/doom-arena/recipes/arena-rooms.yaml train.devices=2
+extends: arena-follow.yaml
 model:
   checkpoint: runs/arena-follow
 seed: 2

@@ -1,5 +1,5 @@
 # The third stage of checkpoints/doom-arena: its upsampler, from random weights.
-#   stabletrain train arena/upsampler
+#   stabletrain train checkpoints/doom-arena/recipes/arena-upsampler.yaml
 model:
   checkpoint: runs/arena-pretrain
   upsampler:
