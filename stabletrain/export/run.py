@@ -117,8 +117,8 @@ def export(
     if format not in formats:
         raise UserError(f"--format: this model cannot be exported as {format}. {suggest(format, formats)}")
     facts = gather_facts(reference, model)
-    kept = {name: method.settings for name, method in attached(model).items() if method.used_at_inference}
-    set_methods(model, MethodSettings(**kept))  # what only training used, such as IRP's table, is left out
+    kept = {name: method for name, method in attached(model).items() if method.used_at_inference}
+    set_methods(model, MethodSettings(**{name: method.settings for name, method in kept.items()}))
     facts.licence, caveats = _licence(model, licence and licence.lower())
     if facts.licence:
         model.register_to_config(**{LICENCE: facts.licence})
@@ -129,8 +129,8 @@ def export(
             f"The model's config has a local path in {', '.join(keys)}, which no other machine has, so nothing was "
             "exported. Copy the folder with its config.json, change that value there, and export the copy."
         )
-    if format != DIFFUSERS and kept.keys() - {"long_context"}:
-        caveats.append(f"Upstream's sampler has no {' or '.join(kept)}: it will sample these weights without.")
+    if format != DIFFUSERS and (lost := [name for name, method in kept.items() if not method.in_weights]):
+        caveats.append(f"Upstream's sampler has no {' or '.join(lost)}: it will sample these weights without.")
         if facts.scores:  # they were measured with those methods, which this file does not keep
             caveats.append("The scores were measured with that, so they do not hold for upstream's sampler.")
     card = card_text(facts, model, format, caveats)

@@ -60,6 +60,6 @@ def _origin(reference: str) -> str:
 def model_words(reference: str, model: WorldModel, recalls: bool) -> str:
     """Where the model is from, and what it has to go by in drawing a frame."""
     memory = "also recalls earlier views" if recalls else "has no memory method"
-    others = [name.replace("_", " ") for name in model.config["methods"] if name != "memory"]
-    methods = f" Other methods: {', '.join(others)}." if others else ""
+    names = ", ".join(model.config["methods"]).replace("_", " ")
+    methods = f" Methods: {names}." if names else ""
     return f"{_origin(reference)} Its context is {model.context_length} frames, and it {memory}.{methods}"

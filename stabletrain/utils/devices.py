@@ -13,11 +13,6 @@ import torch
 from stabletrain.utils.errors import UserError
 
 Module = TypeVar("Module", bound=torch.nn.Module)
-HAS_ONEDNN = torch.backends.cpu.get_cpu_capability().startswith("AVX") and all(
-    hasattr(torch.ops.mkldnn, name)
-    for name in ("_linear_pointwise", "_convolution_pointwise", "_reorder_convolution_transpose_weight")
-)
-"""Whether this is an x86 CPU, and torch has the operators by which its compiler calls oneDNN's kernels."""
 
 
 def scoring_device(accelerator: str) -> torch.device:

@@ -50,7 +50,7 @@ class Gliding(World):
 def walked(tmp_path_factory):
     """Data whose player walks, turns, jumps and rests, and does nothing else."""
     steps = [["w"], ["s"], ["space"], ["mouse_x_-60"], ["mouse_x_+60"]]
-    actions = np.stack([CSGO.vector(names) for names in steps + [[]] * 50])
+    actions = np.stack([CSGO.vector(names) for names in steps + [[]] * 200])
     frames = np.stack([Gliding(False).frame()] * (len(actions) + 1))
     return store_of(tmp_path_factory.mktemp("walked") / "store", [Episode(f"{n}", frames, actions) for n in range(8)])
 
