@@ -78,8 +78,7 @@ class WorldEnv(gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        opening = self.starts.opening(self.model, int(self.np_random.integers(2**31)))
-        self._world, self._frame = opening.begin(self.model), opening.frames[-1]
+        self._world, self._frame = self.starts.begin(self.model, int(self.np_random.integers(2**31)))
         return self._picture(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:

@@ -89,6 +89,11 @@ class Starts:
             at_rest=rule == "player at rest",
         )
 
+    def begin(self, model: WorldModel, seed: int) -> tuple[World, np.ndarray]:
+        """A world of one row, and its last real frame."""
+        opening = self.opening(model, seed)
+        return opening.begin(model), opening.frames[-1]
+
     def full_size(self, opening: Opening, factor: int, count: int) -> np.ndarray | None:
         """The opening's last `count` frames, `factor` times as large, or None if the data does not have them so."""
         with suppress(UserError):

@@ -11,7 +11,7 @@ from support import scores, snapshot
 def test_every_command_refuses_a_folder_of_the_users_however_it_is_spelt(cli, finished, recipe, world, spelling):
     finished("run")
     Path("results/model").mkdir(parents=True)
-    for name in ("config.yaml", "model/config.json", "report.html", "contact-sheet.png"):
+    for name in ("config.yaml", "model/config.json", "report.html", "contact-sheet.png", "walk.mp4"):
         Path("results", name).write_text("mine")
     Path("link").symlink_to("results")
     before, out = snapshot("."), f"out={spelling}"
@@ -29,7 +29,7 @@ def test_every_command_refuses_a_folder_of_the_users_however_it_is_spelt(cli, fi
         ["import", "run", "actions=csgo", out],
         ["export", "run", "--to", spelling],
         ["export", "run", "--format", "diamond", "--to", f"{spelling}/report.html"],
-        ["generate", "run", "--to", f"{spelling}/report.html"],
+        ["generate", "run", "--to", f"{spelling}/walk.mp4"],
         ["recipes", "quickstart", "--to", f"{spelling}/config.yaml"],
     ):
         assert "Nothing was overwritten" in cli(*command, status=2).err, command
