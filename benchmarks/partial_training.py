@@ -2,7 +2,7 @@
 
     python benchmarks/partial_training.py [KEY=VALUE]...
 
-The weights are random, and the data is a little recorded Doom. Each fine-tune runs `csgo/control` with plain memory in
+The weights are random, and the data is a little recorded Doom. Each fine-tune runs `csgo/control` with flat memory in
 a process of its own, by default at batch 1 with one target. It needs Linux, 8 GB of memory, and 8 GB in the temporary
 folder.
 """
@@ -70,7 +70,7 @@ class Meter(StepCallback):
 
 def measure(folder: Path, words: list[str]) -> dict[str, float]:
     config = resolve_recipe(
-        "csgo/control", ["methods.memory=true", *SETTINGS, f"model.checkpoint={folder / 'base'}", *words]
+        "csgo/control", ["methods.memory.scene=false", *SETTINGS, f"model.checkpoint={folder / 'base'}", *words]
     )
     run, meter = prepare(config, folder / "run"), Meter()
     run.launch.trainer(config.train, config.train.steps, [meter]).fit(run.module)

@@ -43,7 +43,7 @@ BASELINES = {
 }
 WITH_LONG_RUNS, REFINED, SEEDED = ("Base", "No drift", "Control", "Memory"), ("Control", "LCL", "IRP"), (1, 2)
 RETRAINED = {
-    "Plain memory, without a scene": ("methods.memory.scene=false",),
+    "Flat memory, without a scene": ("methods.memory.scene=false",),
     "No gates": ("methods.memory.gate=false",),
     "A frozen backbone": ("train.trainable=methods", "train.lr=1.5e-3", "methods.drift=false"),
 }

@@ -25,7 +25,7 @@ from stabletrain.utils.files import read_json
 
 FORCING = {
     "Control": [],
-    "Memory": ["methods.memory=true"],
+    "Memory": ["methods.memory.scene=false"],
     "DA": ["methods.reverse_augmentation=true"],
     "IRP": ["methods.inverse_prediction=true"],
     "LCL": ["methods.long_context.length=4"],

@@ -118,7 +118,7 @@ def growth(size: Size) -> None:
     models = {str(n): _with(base, long_context={"length": n}) for n in (4, 8, 16, 32)}
     compare("Cost of a training step, by context", {n: training(model, size) for n, model in models.items()}, 5)
     compare("Cost of a rollout, by context", {n: rollouts(model, 8, 8, 4, 32) for n, model in models.items()}, 5)
-    remembering = _with(base, memory=True)
+    remembering = _with(base, memory={"scene": False})
     compare("Cost of a loop with memory, by N", {str(n): rollouts(remembering, 2, 2, 2 * n) for n in (16, 64, 256)}, 1)
 
 

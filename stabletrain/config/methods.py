@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_serializer, model_validator
 
-from stabletrain.config.fields import OpenSection, Positive, Scheduled, Section, Share, Switch, Text, Whole
+from stabletrain.config.fields import (
+    Fact,
+    Location,
+    OpenSection,
+    Positive,
+    Scheduled,
+    Section,
+    Share,
+    Switch,
+    Text,
+    Whole,
+)
 
 
 class LongContextSettings(Section):
@@ -110,7 +121,7 @@ class DriftSettings(Section):
     """Weight of the distance in the critic's features from the recorded frame. Above 0, every frame is judged."""
     shapes: Annotated[float, Field(ge=0, le=100)] = 0.0
     """Weight of a second critic, which sees the pixels, as a multiple of `weight`."""
-    features: Text = "timm/resnet18.a1_in1k"
+    features: Annotated[Text, Fact.INCIDENTAL, Location()] = "timm/resnet18.a1_in1k"  # the checkpoint holds its hash
     """The frozen ResNet-18 that the critic looks through: a hub name, or a local `.safetensors` file."""
 
 
@@ -125,7 +136,7 @@ class MethodSettings(OpenSection):
     """DA."""
     inverse_prediction: Annotated[InversePredictionSettings | None, Switch] = None
     """IRP."""
-    refinement: Annotated[RefinementSettings | None, Switch] = None
+    refinement: Annotated[RefinementSettings | None, Switch, Fact.SAMPLING_ONLY] = None
     """Refinement sampling."""
     memory: Annotated[MemorySettings | None, Switch] = None
     """A bank of earlier frames, retrieved by pose."""
@@ -150,7 +161,7 @@ class MethodSettings(OpenSection):
     def _stored(self, values: dict[str, Any]) -> dict[str, Any]:
         if values.get("memory"):  # so that a config.yaml still means flat memory once other keys are edited out
             values["memory"] = {"scene": None} | values["memory"]
-        return {name: False if name in self._off else own for name, own in super()._stored(values).items()}
+        return super()._stored(values) | dict.fromkeys(sorted(self._off), False)
 
     @model_validator(mode="after")
     def _shares_fit(self) -> Self:

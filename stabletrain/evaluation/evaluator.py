@@ -133,6 +133,3 @@ class Evaluator:
         with suppress(Stopped), cache.resuming(identity, model.device) as progress:
             return self._score(model, Job(model.device, ranks, stop), is_base, progress)
         return None
-
-
-BaseEvaluator = Evaluator

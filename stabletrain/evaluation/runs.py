@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from stabletrain.config.incidental import is_incidental
+from stabletrain.config.facts import is_incidental
 from stabletrain.config.resolve import CONFIG, flatten
 from stabletrain.evaluation.record import Lineage
 from stabletrain.evaluation.result import Result

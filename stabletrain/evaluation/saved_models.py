@@ -59,12 +59,15 @@ def open_for_sampling(config: Config) -> Loaded:
     """The model keeps its own methods, but for those that the user names."""
     loaded, settings = open_model(config), config.methods
     model = loaded.model
-    named = {name: settings.model_dump()[name] for name in settings.model_fields_set}
+    named = {name: (own := getattr(settings, name)) and own.model_dump() for name in settings.model_fields_set}
+    named |= dict.fromkeys(settings.taken_off, False)
     saved = model.config["methods"]
     changed = [name for name in named if named[name] is not False and named[name] != saved.get(name)]
     if untrained := [name for name in changed if METHODS[name].needs_training]:
         raise UserError(f"methods.{untrained[0]} takes effect only through training. Use `stabletrain train`.")
-    set_methods(model, validate(MethodSettings, saved | named))
+    set_methods(
+        model, validate(MethodSettings, saved | {name: named[name] for name in (*changed, *settings.taken_off)})
+    )
     return loaded
 
 

@@ -78,14 +78,8 @@ def set_methods(model: WorldModel, settings: MethodSettings, seed: int = 0) -> N
     for name in type(settings).model_fields:  # their order is that of the weights in an optimizer's saved state
         kind = METHODS[name]
         if (own := getattr(settings, name, None)) is not None:
-            kind = kind.kind_for(own)
             _require_support(model, kind, f"methods.{name}")
             new = model.extensions[name] = kind(model, own, seed)
-            if name in before and type(before[name]) is not kind:
-                raise UserError(
-                    f"methods.{name}: the checkpoint has another design of it, whose weights do not carry over. Use "
-                    f"the checkpoint's own settings ({before[name].settings}), or start from a model without it."
-                )
             if name in before:
                 new.take_over(before[name])
         elif name in before and name in settings.taken_off:

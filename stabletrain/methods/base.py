@@ -79,7 +79,7 @@ class Method(Extension):
     """Whether its whole effect lies in the backbone's own weights, so that upstream's sampler keeps it."""
     history: int = 32
     """The most frames that a training window offers to `choose_context`, beyond the context's length."""
-    by_action: ClassVar[tuple[str, ...]] = ()
+    by_action: tuple[str, ...] = ()
     """Its weights that have a row for each action."""
 
     def __init_subclass__(cls) -> None:
@@ -94,11 +94,6 @@ class Method(Extension):
     def __init__(self, model: WorldModel, settings: Any, seed: int) -> None:
         super().__init__()
         self.settings = settings
-
-    @classmethod
-    def kind_for(cls, settings: Any) -> type["Method"]:
-        """The class that is built for these settings, where a method has more than one design."""
-        return cls
 
     def take_over(self, earlier: "Method") -> None:
         """Keep what a checkpoint's instance of this class has learned."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stabletrain.config.incidental import is_incidental
+from stabletrain.config.facts import is_incidental
 from stabletrain.config.resolve import CONFIG, flatten
 from stabletrain.evaluation.pooled import pool
 from stabletrain.evaluation.record import Lineage

@@ -3,8 +3,21 @@
 from typing import Any
 
 from stabletrain.config.recording import Recording
+from stabletrain.config.schema import Config
+from stabletrain.utils.terminal import say
 
 _LATER_RECORDING_SETTINGS = ("clearance", "arena", "upsampling")
+
+
+def keep_what_it_began_with(old: Config, new: Config) -> None:
+    """Change `new`, which resumes a run of the settings `old`, where a default or a recipe has changed since."""
+    new.data.split_version = old.data.split_version
+    if old.eval.validation_episodes is None and new.eval.validation_episodes:
+        say(f"eval.validation_episodes stays unset, as when {new.out} began, so that its curve keeps the same loops.")
+        new.eval.validation_episodes = None
+    was, now = old.methods.memory, new.methods.memory
+    if was and now and was.scene is None and "scene" not in now.model_fields_set:
+        now.scene = None
 
 
 def recording_details(settings: Recording) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from stabletrain.data.store import EpisodeStore
 from stabletrain.loading import open_model
 from stabletrain.models.capabilities import NewAutoencoder, require
 from stabletrain.storage.run_folders import locked, output_folder, read_marker, write_config, write_marker
+from stabletrain.storage.upgrade import keep_what_it_began_with
 from stabletrain.training import resume
 from stabletrain.training.losses import edge_loss
 from stabletrain.training.optim.optimizers import build_optimizer, match_layouts
@@ -92,7 +93,7 @@ def train_autoencoder(config: Config) -> None:
         network = require(model, NewAutoencoder, "model.new.variant").new_autoencoder(config.model).to(device)
     if marker and (out / CONFIG).exists():
         earlier = resume.stored_config(out)
-        config.data.split_version = earlier.data.split_version
+        keep_what_it_began_with(earlier, config)
         resume.check_settings(out, earlier, config)
         if (out / WEIGHTS).exists() and train.steps != earlier.train.steps:
             raise UserError(

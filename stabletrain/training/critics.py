@@ -46,7 +46,7 @@ def take_over(critics: nn.ModuleDict, source: Path | None) -> str:
         return UserError(f"train.continue_critics: {cause}, or unset it.")
 
     if not critics:
-        raise refusal("no method of this run has a critic. Turn on methods.drift")
+        raise refusal("no method of this run has a critic. Turn on one that does")
     stored, own = _read(source), weights_of(critics, True)
     shared = {name: stored[name] for name in own.keys() & stored.keys() if stored[name].shape == own[name].shape}
     if not shared or _FROZEN not in stored:

@@ -16,8 +16,7 @@ import torch
 from stabletrain.config.resolve import merge, validate, with_absolute_paths
 from stabletrain.config.schema import Config
 from stabletrain.config.sweep import Point
-from stabletrain.evaluation.evaluator import BaseEvaluator
-from stabletrain.evaluation.kinds import build_evaluator
+from stabletrain.evaluation.evaluator import Evaluator
 from stabletrain.loading import model_config
 from stabletrain.models.base import WorldModel
 from stabletrain.models.codecs.latent_model import LatentModel
@@ -103,13 +102,13 @@ def _scorings_left(config: Config, first: int) -> tuple[int, int]:
     return (first == 0) + between + 1, (first == 0) + 1 + has_best
 
 
-def _time_scoring(full: BaseEvaluator, model: WorldModel, ranks: int) -> tuple[float, float, float]:
+def _time_scoring(full: Evaluator, model: WorldModel, ranks: int) -> tuple[float, float, float]:
     """The seconds for each loop, for each loop's reference rows, and for a replay's long runs, from one batch."""
     settings, replay = full.settings, full.settings.replay
     few = max(3, min(settings.batch_size, math.ceil(len(full.starts) / ranks)))
     short = replay and replay.model_copy(update={"drift": 0})
     trial = settings.model_copy(update={"episodes": few, "replay": short})
-    evaluator, seconds = build_evaluator(model, full.dataset, "test", trial, full.distances), []
+    evaluator, seconds = Evaluator(model, full.dataset, "test", trial, full.distances), []
     evaluator.scoring.measurer.caches = False  # or the second scoring would be read from the first
     for _ in range(2):  # only the first makes the reference rows
         began = time.perf_counter()

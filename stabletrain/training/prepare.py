@@ -15,17 +15,17 @@ from stabletrain.data.dataset import Dataset
 from stabletrain.data.full_size import FullSize
 from stabletrain.data.provenance import UNKNOWN_DATA, marks
 from stabletrain.data.windows import Clips, Lookback
-from stabletrain.evaluation.evaluator import BaseEvaluator
-from stabletrain.evaluation.kinds import check_protocol
-from stabletrain.evaluation.loopnav.evaluator import LoopNav
+from stabletrain.evaluation.evaluator import Evaluator
 from stabletrain.evaluation.protocols.actions import NoLoop
-from stabletrain.evaluation.setup import find_inputs
+from stabletrain.evaluation.protocols.loopnav.protocol import LoopNav
+from stabletrain.evaluation.setup import check_protocol, find_inputs
 from stabletrain.loading import open_model
 from stabletrain.methods import attached, plug_in_code, set_methods
 from stabletrain.models.base import Moments, WorldModel
 from stabletrain.models.capabilities import HiddenKernels, require, select_parts
 from stabletrain.models.partial_weights import Partial, Start
 from stabletrain.storage.run_folders import read_marker
+from stabletrain.storage.upgrade import keep_what_it_began_with
 from stabletrain.training import resume
 from stabletrain.training.callbacks.checkpoints import checkpoint_files, newest_checkpoint
 from stabletrain.training.critics import take_over
@@ -44,7 +44,7 @@ from stabletrain.utils.torch_files import tensors_sha256
 class Prepared:
     module: FineTuner
     launch: Launch
-    evaluators: tuple[BaseEvaluator, BaseEvaluator] | None
+    evaluators: tuple[Evaluator, Evaluator] | None
     """Validation and test."""
     marker: dict[str, Any]
     """For run.json: fingerprints of the inputs, the W&B run's id, and notes on the run."""
@@ -125,10 +125,7 @@ def _earlier(config: Config, out: Path) -> _Earlier | None:
     if not (marker := read_marker(out)) or not (out / CONFIG).exists():
         return None
     old = resume.stored_config(out)
-    if old.eval.validation_episodes is None and config.eval.validation_episodes:
-        say(f"eval.validation_episodes stays unset, as when {out} began, so that its curve keeps the same loops.")
-        config.eval.validation_episodes = None
-    config.data.split_version = old.data.split_version
+    keep_what_it_began_with(old, config)
     config.methods = resume.methods_as_begun(old.methods, config.methods)
     resume.check_settings(out, old, config)
     return _Earlier(out, marker, old)

@@ -4,26 +4,21 @@ import os
 from pathlib import Path
 from typing import Any
 
-from stabletrain.config.incidental import is_incidental
+from stabletrain.config.facts import is_incidental, locations
 from stabletrain.config.methods import MethodSettings
 from stabletrain.config.resolve import CONFIG, differences, validate
 from stabletrain.config.schema import Config
-from stabletrain.evaluation.measures.per_loop import load_distances
+from stabletrain.evaluation.measures.distances import load_distances
 from stabletrain.metrics.met3r import Met3r
 from stabletrain.storage.run_folders import launch_settings
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.torch_files import tensors_sha256
 
-# Paths may move. What they hold is compared, under these names.
-PATHS = {
-    "model.checkpoint": "model",
-    "data.path": "data",
-    "data.test_split": "data",
-    "data.actions": "actions",
-    "eval.lpips.weights": "distances",
-    "eval.dino.model": "distances",
-}
+
+def _movable() -> dict[str, str]:
+    """The settings whose paths may move, each with the fingerprint by which what it holds is compared."""
+    return {key: location.holds for key, location in locations().items() if location.holds}
 
 
 def stored_config(out: Path) -> Config:
@@ -47,22 +42,20 @@ def _refusal(out: Path, changes: list[str]) -> UserError:
 
 def methods_as_begun(old: MethodSettings, new: MethodSettings) -> MethodSettings:
     """`null` and `false` differ only in what a run takes over from its checkpoint, and that has happened."""
-    was = old.model_dump()
-    kept = {name: own if own or was[name] else was[name] for name, own in new.model_dump().items()}
-    return validate(MethodSettings, kept)
+    was, now = old.model_dump(), new.model_dump()
+    off = (name for name in was | now if was.get(name) in (None, False) and now.get(name) in (None, False))
+    return validate(MethodSettings, now | {name: was.get(name) for name in off})
 
 
 def check_settings(out: Path, old: Config, new: Config) -> None:
     def allowed(key: str, was: Any, now: Any) -> bool:
         if key.startswith("eval.loopnav"):  # it is scored anew at the end
             return True
-        if key == "model.autoencoder":  # the checkpoint holds its hash
-            return True
         if key == "train.steps":
             return now > was
         if key == "eval.every":  # a curve may get denser, but step 0 cannot be scored afterwards
             return bool(was) == bool(now)
-        return key in PATHS or is_incidental(key)
+        return key in _movable() or is_incidental(key)
 
     changed = differences(old.model_dump(), new.model_dump())
     if changes := [f"{key}: was {was}, now {now}" for key, (was, now) in changed.items() if not allowed(key, was, now)]:
@@ -86,7 +79,7 @@ def check_contents(out: Path, old: Config, new: Config, was: dict[str, str], now
     for name in (name for name in now if was.get(name, now[name]) != now[name] and name not in ("base", "description")):
         if name == "distances" and "met3r" in new.eval.distances and was[name] == _earlier_distances(new):
             continue
-        keys = [key for key, held in PATHS.items() if held == name]
+        keys = [key for key, held in _movable().items() if held == name]
         named = [f"{key}: was {moved[key][0]}, now {moved[key][1]}" for key in keys if key in moved]
         changed = f"{' or '.join(keys)}: the content has changed" if keys else f"{name}: the plug-in's code has changed"
         changes += named or [changed]

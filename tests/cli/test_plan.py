@@ -8,7 +8,7 @@ import pytest
 from support import rows, snapshot
 
 from stabletrain.config.resolve import resolve_recipe
-from stabletrain.evaluation.evaluator import BaseEvaluator
+from stabletrain.evaluation.evaluator import Evaluator
 from stabletrain.training import planning
 from stabletrain.training.module import FineTuner
 
@@ -18,7 +18,7 @@ PARTIAL = ("methods.memory={scene: false, history: 3, fov: 90}", "train.trainabl
 @pytest.fixture
 def clock(monkeypatch):
     """A training sample takes 10 s, and a loop 100 s."""
-    now, step, score = [0.0], FineTuner.training_step, BaseEvaluator.score
+    now, step, score = [0.0], FineTuner.training_step, Evaluator.score
 
     def stepping(module, batch, index):
         now[0] += 10 * len(batch["index"])
@@ -29,7 +29,7 @@ def clock(monkeypatch):
         return score(evaluator, *arguments)
 
     monkeypatch.setattr(FineTuner, "training_step", stepping)
-    monkeypatch.setattr(BaseEvaluator, "score", scoring)
+    monkeypatch.setattr(Evaluator, "score", scoring)
     monkeypatch.setattr(planning, "time", SimpleNamespace(perf_counter=lambda: now[0]))
 
 

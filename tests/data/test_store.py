@@ -40,7 +40,7 @@ from stabletrain.data.store.in_place import InPlaceStore
 from stabletrain.data.store.source import checksum
 from stabletrain.data.windows import Clips
 from stabletrain.evaluation.evaluator import Evaluator
-from stabletrain.evaluation.measures.per_loop import load_distances
+from stabletrain.evaluation.measures.distances import load_distances
 from stabletrain.play.starts import Starts
 
 IMPORT = ["import", "clips", "actions=dmlab", "out=store"]

@@ -239,5 +239,5 @@ def test_what_it_lacks_is_named(cli, recipe):
     assert (
         "has no critic for methods.drift" in cli("train", recipe, *DRIFT, "train.continue_critics=true", status=2).err
     )
-    assert "Turn on methods.drift" in cli("train", recipe, "eval.every=0", "train.continue_critics=true", status=2).err
+    assert "Turn on one that does" in cli("train", recipe, "eval.every=0", "train.continue_critics=true", status=2).err
     assert "as a ResNet-18" in cli("train", recipe, *DRIFT, "methods.drift.features=no.safetensors", status=2).err

@@ -245,7 +245,7 @@ def test_a_variant_in_shards_loads_from_the_hub(saved, repository):
 def test_a_large_export_is_in_shards_and_loads_from_the_hub_with_its_autoencoder(model, repository, cli, monkeypatch):
     save_model(model, Path("model"))
     shutil.rmtree(repository)
-    monkeypatch.setattr("stabletrain.loading.SHARD_SIZE", "50KB")
+    monkeypatch.setattr("stabletrain.loading.saving.SHARD_SIZE", "50KB")
     cli("export", "model", "--to", repository)
     shards = list(repository.glob("*-of-*.safetensors"))
     assert len(shards) > 1

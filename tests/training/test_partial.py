@@ -27,8 +27,9 @@ from support import (
 from tiny import BACKBONES, tiny
 
 import stabletrain
-from stabletrain.loading import WEIGHTS, save_model
+from stabletrain.loading import save_model
 from stabletrain.models.batches import Windows
+from stabletrain.models.diffusers_folders import WEIGHTS
 from stabletrain.models.lora import adaptable_layers, add_adapters, merged
 from stabletrain.training.callbacks.stability import StabilityCallback
 from stabletrain.utils.randomness import Noise

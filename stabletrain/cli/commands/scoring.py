@@ -44,13 +44,13 @@ def score(
     config, name = with_absolute_paths(config), folder.resolve().name
     out = output_folder(config.out or f"runs/score-{name}", "score")
     check_paths(config, local={"FOLDER": folder, "--truth": truth})
-    from stabletrain.evaluation.loopnav.evaluator import LoopNav
+    from stabletrain.evaluation.protocols.loopnav.protocol import LoopNav
     from stabletrain.evaluation.sources.videos import score_videos
     from stabletrain.report.run_page import write_evaluation, write_loopnav_scoring
     from stabletrain.utils.devices import scoring_device
 
     if config.eval.loopnav:
-        record = LoopNav(config, folder).score_videos(scoring_device(config.train.accelerator))
+        record = LoopNav(config.data, config.eval, folder).score_videos(scoring_device(config.train.accelerator))
         return write_loopnav_scoring(out, config, record)
     write_evaluation(out, "score", config, name, score_videos(folder, config, truth))
 

@@ -49,7 +49,7 @@ class Memory(Method):
         self.geometry = (
             SceneGeometry(self, model, settings, seed) if settings.scene else FlatGeometry(self, model, settings)
         )
-        self.by_action = (self.geometry.steps,)  # type: ignore[misc]
+        self.by_action = (self.geometry.steps,)
 
     @property
     def for_upsampler(self) -> nn.Module | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from stabletrain.evaluation.evaluator import BaseEvaluator
+from stabletrain.evaluation.evaluator import Evaluator
 from stabletrain.evaluation.result import FORMAT, Result
 from stabletrain.loading import read_checkpoint, save_model
 from stabletrain.methods import attached
@@ -39,7 +39,7 @@ class StabilityCallback(StepCallback):
     """
 
     def __init__(
-        self, validation: BaseEvaluator, test: BaseEvaluator, out: Path, journal: Journal, stop: Callable[[], bool]
+        self, validation: Evaluator, test: Evaluator, out: Path, journal: Journal, stop: Callable[[], bool]
     ) -> None:
         self.validation, self.test, self.out, self.journal, self.stop = validation, test, out, journal, stop
 
@@ -59,7 +59,7 @@ class StabilityCallback(StepCallback):
 
     at_start = after_step
 
-    def _score(self, evaluator: BaseEvaluator, module: FineTuner, model: WorldModel, step: int) -> None:
+    def _score(self, evaluator: Evaluator, module: FineTuner, model: WorldModel, step: int) -> None:
         split = evaluator.split
         if self.journal.has(split, step):
             return

@@ -8,7 +8,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 
 from stabletrain.evaluation.api import Data, prepare, python_config
-from stabletrain.evaluation.measures.per_loop import Distances
+from stabletrain.evaluation.measures.distances import Distances
 from stabletrain.evaluation.result import Result
 from stabletrain.report.text import score_line
 from stabletrain.training.launch import current_ranks

@@ -1,1 +1,0 @@
-"""LoopNav's protocol."""
