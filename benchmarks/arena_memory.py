@@ -28,7 +28,7 @@ from stabletrain.data.recording.doom import Doom
 from stabletrain.data.recording.simulator import Simulator
 from stabletrain.evaluation.api import prepare
 from stabletrain.evaluation.measures.distances import load_distances
-from stabletrain.evaluation.protocols.replay.measuring import best_shifts, shifted
+from stabletrain.evaluation.protocols.recorded import best_shifts, shifted
 from stabletrain.evaluation.sources.rollouts import Rollouts
 from stabletrain.geometry.overlay import find_overlay
 from stabletrain.metrics.distance import Distance

@@ -21,6 +21,7 @@ from stabletrain.config.fields import (
 
 MAX_STEPS = 20_000  # of one loop, there and back
 DISTANCE_NAMES = ["lpips", "dino", "mse", "met3r", "aligned_dino"]  # `register_distance` adds to them
+NO_POSES = "A revisit is picked by the recording's poses, and videos have none. Use eval.protocol=replay."
 Steps = Annotated[list[Names], Field(min_length=1)]
 
 
@@ -78,6 +79,13 @@ class ReplaySettings(Section):
     """Long runs, from the first of the starts."""
 
 
+class RevisitSettings(Section):
+    window: Count = 4
+    """The last view must face away from so many of the newest real frames: the usual context."""
+    tracking_steps: Annotated[int, Field(ge=1, le=1_000_000)] = 500
+    """For data without poses, the steps in which depth is learned from the held-out episodes, to track them by."""
+
+
 class VideoSettings(Section):
     panel: Literal["left", "right", "top", "bottom", "middle", "whole"] | None = None
     """Where the generated frames are, in videos that show the truth beside them. Unset: such videos are refused."""
@@ -109,9 +117,11 @@ class LoopSettings(Section):
 
 
 class ProtocolFile(LoopSettings):
-    """What `eval.protocol` names: `eval.loop`, with `eval.action`, `eval.length` and `eval.replay`."""
+    """What `eval.protocol` names: `eval.loop`, with the other keys of `eval` that are named here."""
 
     replay: Annotated[ReplaySettings | None, Switch] = None
+    revisit: Annotated[RevisitSettings | None, Switch] = None
+    context: Count | None = None
     action: Names | None = None
     length: Annotated[list[Count], OneOrMore] | None = None
 
@@ -129,6 +139,8 @@ class EvalSettings(OpenSection):
     """`eval.protocol=NAME` or `FILE` fills this section, with `eval.action` and `eval.length`."""
     replay: Annotated[ReplaySettings | None, Switch] = None
     """Score recorded play in place of loops, over `eval.length` steps. `eval.protocol=replay` turns it on."""
+    revisit: Annotated[RevisitSettings | None, Switch] = None
+    """Score the last frame of recorded play that comes back to an old view. `eval.protocol=revisit` turns it on."""
     distances: Annotated[list[Annotated[Text, one_of(DISTANCE_NAMES)]], OneOrMore] = Field(
         default=["lpips", "dino", "mse"], min_length=1
     )
@@ -164,13 +176,17 @@ class EvalSettings(OpenSection):
         for name in ("length", "distances"):
             if len(set(getattr(self, name))) < len(getattr(self, name)):
                 raise ValueError(f"{name} lists a value twice")
-        if self.replay and (
+        if self.replay and self.revisit:
+            raise ValueError("replay and revisit are two protocols; choose one with eval.protocol")
+        if self.revisit and self.context <= self.revisit.window:
+            raise ValueError("a revisit returns to a frame from before revisit.window, so raise eval.context")
+        if (self.replay or self.revisit) and (
             self.fvd
             or self.action
             or len(self.length) > 1
             or self.loop.model_dump(exclude={"name"}, exclude_defaults=True)
         ):
-            raise ValueError("replay follows the recorded actions: give one length, and no action, loop or fvd")
+            raise ValueError("this protocol follows the recorded actions: give one length, and no action, loop or fvd")
         out, back = self.loop.out, self.loop.back
         if isinstance(out, list) and max(self.length) > len(out):
             raise ValueError(f"loop.out lists {len(out)} steps, so set eval.length to that or less")

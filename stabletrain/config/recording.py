@@ -1,8 +1,8 @@
 """The settings of a Doom recording."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from stabletrain.config.fields import Section, Size, Switch, Whole
 
@@ -23,6 +23,8 @@ class Arena(Section):
 class Recording(Section):
     map: Literal["my_way_home", "health_gathering_supreme"] = "my_way_home"
     """The ViZDoom scenario."""
+    mazes: bool = False
+    """A new maze for every episode, in place of `map`. It turns `arena` on, with two creatures."""
     episodes: Annotated[int, Field(ge=1, le=1_000_000)] = 200
     """Episodes to record."""
     length: Annotated[int, Field(ge=2, le=10_000)] = 200
@@ -39,3 +41,11 @@ class Recording(Section):
     """What a real game has and the bare world lacks. `true` turns every part on."""
     upsampling: Annotated[int, Field(ge=1, le=8)] = 1
     """Above 1, each frame is also stored so many times as large, for an upsampler."""
+
+    @model_validator(mode="after")
+    def _mazes_are_furnished(self) -> Self:
+        if self.mazes and self.map != "my_way_home":
+            raise ValueError("mazes take the place of map; keep one of them")
+        if self.mazes and "arena" not in self.model_fields_set:
+            self.arena = Arena(creatures=2)
+        return self

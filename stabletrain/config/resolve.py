@@ -88,7 +88,7 @@ def with_protocol(values: dict[str, Any], beside: Path = Path()) -> dict[str, An
         "length": length,
         "loop": file.model_dump(include=set(LoopSettings.model_fields)),
     }
-    given["replay"] = file.replay and file.replay.model_dump()
+    given |= file.model_dump(include={"replay", "revisit"}) | file.model_dump(include={"context"}, exclude_none=True)
     return values | {"eval": merge(given, {key: value for key, value in own.items() if key != "protocol"})}
 
 

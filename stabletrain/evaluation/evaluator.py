@@ -14,6 +14,7 @@ from stabletrain.evaluation.protocols.base import Scoring, Trial
 from stabletrain.evaluation.protocols.footage import Footage
 from stabletrain.evaluation.protocols.loop.held_out import HeldOutLoops
 from stabletrain.evaluation.protocols.replay.held_out import HeldOutReplays
+from stabletrain.evaluation.protocols.revisit import Revisits
 from stabletrain.evaluation.record import Summary
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.run import Job, Stopped
@@ -50,7 +51,8 @@ class Evaluator:
             settings = settings.model_copy(update={"episodes": settings.validation_episodes})
         self.dataset, self.split, self.settings, self.distances = dataset, split, settings, distances
         self.footage = Footage(dataset, dataset.held_out(split), model.action_space, scored_factor(model, settings))
-        self.scoring: Scoring = (HeldOutReplays if settings.replay else HeldOutLoops)(self.footage, settings, distances)
+        kind = HeldOutReplays if settings.replay else Revisits if settings.revisit else HeldOutLoops
+        self.scoring: Scoring = kind(self.footage, settings, distances)
         self.starts = self.scoring.starts
         for start in self.starts if self.footage.factor > 1 else []:
             self.footage.frames(start.episode, start.position)
@@ -99,6 +101,7 @@ class Evaluator:
         source = Rollouts(self.split, model, self.footage, self.starts, self.settings, shelf)
         result = self.scoring.result(source, job, self.split, described(model))
         result.record["references"] = self._reference_rows(model, job) if self._has_references else {}
+        self.scoring.judge(result)
         result.record["notes"][:0] = self.scoring.caveats(model.context_length)
         seconds, frames = map(sum, zip(*job.ranks.gather((source.seconds, source.frames)), strict=True))
         result.record["cost"] |= {

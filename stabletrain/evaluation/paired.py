@@ -12,8 +12,12 @@ from stabletrain.metrics.intervals import Score, defined_mean, estimate, over_se
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import shrink
 
-HIGHER_IS_BETTER = {"psnr", "ssim"}
 FEWEST_LOOPS = 6  # equal models agree in the sign of five differences one time in 16, which is more than 5%
+
+
+def _sign(name: str) -> int:
+    """-1 for a score of which more is better."""
+    return -1 if name.partition("_")[0] in ("psnr", "ssim", "gain") else 1
 
 
 def thumbnail(frame: Tensor) -> list[int]:
@@ -66,8 +70,11 @@ def difference(one: Result, other: Result, name: str) -> Score:
     if name in one.scores and name not in one.per_loop:
         ours, theirs = one.scores[name]["mean"], other.scores[name]["mean"]
         return {"mean": None if ours is None or theirs is None else ours - theirs, "ci95": None, "undefined": 0}
-    gaps = _gaps(one, other, name)
-    over_loops = estimate(defined_mean(gaps.reshape(-1, gaps.shape[2]), axis=0).tolist(), one.recordings)
+    gaps, recordings = _gaps(one, other, name), np.array(one.recordings)
+    if "clips" in one.scores.get(name, {}):  # the others are of another kind, and not undefined
+        of_kind = np.isfinite(gaps).any(axis=(0, 1))
+        gaps, recordings = gaps[..., of_kind], recordings[of_kind]
+    over_loops = estimate(defined_mean(gaps.reshape(-1, gaps.shape[2]), axis=0).tolist(), recordings.tolist())
     if (means := defined_mean(gaps, axis=2)).size == 1:
         return over_loops
     score = Score(mean=None, ci95=None, n=gaps.size, undefined=int(np.isnan(gaps).sum()))
@@ -91,7 +98,7 @@ def lead(one: Result, other: Result, name: str) -> int:
     if not is_decidable(one, other, name):
         return 0
     low, high = difference(one, other, name)["ci95"] or (0.0, 0.0)
-    return ((high < 0) - (low > 0)) * (-1 if name in HIGHER_IS_BETTER else 1)
+    return ((high < 0) - (low > 0)) * _sign(name)
 
 
 def clear_leader(results: Sequence[Result], name: str) -> int | None:
@@ -99,7 +106,7 @@ def clear_leader(results: Sequence[Result], name: str) -> int | None:
 
     Flagged results and flagged scores take no part.
     """
-    sign = -1 if name in HIGHER_IS_BETTER else 1
+    sign = _sign(name)
     sound = {i: r.scores[name]["mean"] for i, r in enumerate(results) if not r.flags and "flag" not in r.scores[name]}
     means = {index: sign * mean for index, mean in sound.items() if mean is not None}
     if len(means) < 2:

@@ -55,14 +55,19 @@ class Result:
         return [name for name in self.scores if name.startswith("ws_")]
 
     @property
+    def kind(self) -> str:
+        """`ws` for loops, `replay` or `revisit`. The names of the headline scores begin with it."""
+        return next((kind for kind in ("replay", "revisit") if kind in self.record["protocol"]), "ws")
+
+    @property
     def is_replay(self) -> bool:
-        """Whether it scores recorded play, and not loops."""
-        return "replay" in self.record["protocol"]
+        """Whether it scores recorded play, and not loops. A revisit does."""
+        return self.kind != "ws"
 
     @property
     def headlines(self) -> list[str]:
-        """A score for each distance: WS, or the replay's error. The first picks the best checkpoint."""
-        return [name for name in self.scores if name.startswith("replay_")] if self.is_replay else self.ws_names
+        """A score for each distance: WS, or the error on recorded play. The first picks the best checkpoint."""
+        return [name for name in self.scores if name.startswith(f"{self.kind}_")]
 
     @property
     def per_loop(self) -> list[str]:

@@ -59,8 +59,8 @@ class Inputs:
 
 
 def check_protocol(space: ActionSpace, settings: EvalSettings) -> None:
-    """Refuse a loop that these actions cannot form, before any data is converted. A replay takes any actions."""
-    if not settings.replay:
+    """Refuse a loop that these actions cannot form, before any data is converted. Recorded play takes any."""
+    if not (settings.replay or settings.revisit):
         Route(space, settings)
 
 

@@ -24,6 +24,8 @@ class Score(TypedDict, total=False):
     """The value at each step."""
     share: float | None
     """Of the pixels, for a score of one region."""
+    clips: int
+    """How many it is the mean of, for a score of one kind of clip."""
     direction_only: bool
     real_against_real: float
     """What a distance between distributions gives for two sets of real clips."""
@@ -67,8 +69,12 @@ def estimate(values: Sequence[float | None], groups: Sequence[Any]) -> Score:
 
 
 def floored(score: Score, name: str = "") -> Score:
-    """With an interval that stops at 0, which no score but SSIM and KID can go below."""
-    if name not in ("ssim", "kid") and score["ci95"] and (score["mean"] or 0) >= 0 > score["ci95"][0]:
+    """With an interval that stops at 0, which no score but SSIM, KID and a gain can go below."""
+    if (
+        name.partition("_")[0] not in ("ssim", "kid", "gain")
+        and score["ci95"]
+        and (score["mean"] or 0) >= 0 > score["ci95"][0]
+    ):
         score["ci95"] = [0.0, score["ci95"][1]]
     return score
 

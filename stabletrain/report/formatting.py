@@ -18,6 +18,11 @@ def label(name: str) -> str:
         "far_end_": "Truth at b, ",
         "before_last_": "Truth a step before c, ",
         "replay_": "Replay ",
+        "revisit_": "Revisit ",
+        "turned_": "After a turn, ",
+        "walked_": "After a walk, ",
+        "context_only_": "Context only, ",
+        "gain_": "Gain from the past, ",
         "seen_": "Seen before, ",
         "unseen_": "Never seen, ",
     }
@@ -44,6 +49,8 @@ def score_text(score: Mapping[str, Any], signed: bool = False) -> str:
         text += f" (n = {score['n']}; real against real {score['real_against_real']:{form}})"
     if "share" in score:  # a clip without such pixels has no value, whichever model draws it
         return text + f" ({score['share']:.0%} of the pixels)"
+    if "clips" in score:
+        text += f" ({score['clips']} of the clips)"
     if "direction_only" in score:
         text += " (only its direction is checked)"
     if "flag" in score:

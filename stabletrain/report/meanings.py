@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from stabletrain.evaluation.measures.checks import LIMITS
 from stabletrain.evaluation.protocols.loop.measuring import PASTED, SIMULATOR, TRUE_VIDEOS, UNRELATED
-from stabletrain.evaluation.protocols.replay.measuring import EXACT, REPEATED, TURNED
+from stabletrain.evaluation.protocols.recorded import MEAN_FRAME, ONE_COLOUR, REPEATED
+from stabletrain.evaluation.protocols.replay.measuring import EXACT, TURNED
+from stabletrain.evaluation.protocols.revisit import ANOTHER, NEAREST
 
 LOWER, HIGHER = "lower is better", "higher is better"
 WS_FORMULA = "WS = 2 · d(a, c) / (d(a, b) + d(c, b))"
@@ -19,6 +21,13 @@ REPLAY = (
     "that were recorded next, and each frame that it draws is compared with the recorded one. Lower is better, and 0 "
     "is an exact match. Unlike a loop, this cannot be won by showing an old frame again."
 )
+REVISIT = (
+    "The revisit error asks whether the model remembers a place when it comes back. It is given real frames and the "
+    "actions that were recorded next, which return to a view that has left its context. Its last frame is compared "
+    "with the recorded one. Lower is better, and 0 is an exact match."
+)
+PROTOCOLS = {"ws": WS, "replay": REPLAY, "revisit": REVISIT}
+TITLES = {"ws": "World Stability", "replay": "Replay", "revisit": "Revisit"}
 FLAG = (
     "A flag is a failed check. A score can be good for a bad reason, as when a model ignores its actions or blurs "
     "everything, so each model's motion and looks are compared with real frames. A flagged score is no evidence of "
@@ -33,7 +42,7 @@ ONE_SEED = "Intervals cover the choice of {unit}s. Training again with another s
 SEEDS_TOO = "A row of several seeds is their mean, and its intervals cover the seeds as well as the loops."
 LOOP_LIMIT = (
     "A good WS shows that what was seen is kept. A loop that retraces its steps is an easy test of that, since showing "
-    "the same frames again is enough. eval.protocol=replay is a harder one, and also shows how new places are drawn."
+    "the same frames again is enough. eval.protocol=revisit is a harder one, since it comes back by another way."
 )
 PARTS = (
     "WS is discrepancy over dynamics. Discrepancy is how far the return is from the start, and lower is better. "
@@ -78,6 +87,11 @@ _BY_DISTANCE = {
     "far_end_": "The turning point b against the true view there, by {}.",
     "before_last_": "The last frame but one against the true one, by {}. Copying the first frame does badly here.",
     "replay_": "Each drawn frame against the recorded one, by {}.",
+    "revisit_": "The last drawn frame against the recorded one, by {}.",
+    "turned_": "The revisit error, by {}, where the player is within a step of the old view.",
+    "walked_": "The revisit error, by {}, where the player is a step or more from the old view.",
+    "context_only_": "The revisit error, by {}, when the model is given only the real frames that fit its context.",
+    "gain_": "How much the older real frames lower the revisit error, by {}. Without memory it is 0.",
     "seen_": "The error where a real frame showed the scene and it then left the view, by {}. This measures memory.",
     "unseen_": "The error where no real frame showed the scene, by {}. Memory cannot help here.",
 }
@@ -101,8 +115,8 @@ _UNKNOWN = Meaning("", "")
 def score_meaning(name: str, is_replay: bool = False) -> Meaning:
     """Of a score in scores.json, such as `ws_lpips`, or of one of the parts of WS."""
     if prefix := next((prefix for prefix in _BY_DISTANCE if name.startswith(prefix)), None):
-        distance = name.removeprefix(prefix)
-        return Meaning(_BY_DISTANCE[prefix].format(_DISTANCES.get(distance, f"the distance {distance}")))
+        distance, better = name.removeprefix(prefix), HIGHER if prefix == "gain_" else LOWER
+        return Meaning(_BY_DISTANCE[prefix].format(_DISTANCES.get(distance, f"the distance {distance}")), better)
     return _REPLAY_PSNR if is_replay and name == "psnr" else _SCORES.get(name, _UNKNOWN)
 
 
@@ -152,6 +166,7 @@ LOOPNAV_COLUMNS = {
 FLAGS = {
     "undefined": "Many loops have no score, usually because the picture is frozen, and the mean leaves them out.",
     "still": "The picture hardly moves. A model that ignores its actions has nothing to remember.",
+    "still_wins": "A still picture predicts the recording as well, so the score shows no skill.",
     "wrong_way": "The picture moves against the action. An axis may be mirrored, or the actions mapped wrongly.",
     "wrong_speed": "The model moves too slowly or too fast, so it did not take the path that was asked for.",
     "incoherent": "Frames do not follow from one another, as with noise or cuts, so they show no one world.",
@@ -175,7 +190,11 @@ REFERENCES = {
     UNRELATED: "Real frames from other places: what no memory at all scores.",
     PASTED: "A cheat that shows the first frame again. It scores a perfect 0, which is why there are flags.",
     REPEATED: "The last real frame, held still: what predicting nothing scores.",
-    TURNED: "Real frames turned to follow the actions: memory with no network, and the row to beat.",
+    MEAN_FRAME: "The mean of the real frames that the model was given, held still.",
+    ONE_COLOUR: "The mean colour of those frames, all over the picture.",
+    NEAREST: "The given frame whose pose is nearest to the last view: what finding the right old frame scores.",
+    ANOTHER: "The last frame of a clip from another recording: what a sharp picture of the wrong place scores.",
+    TURNED: "Real frames turned to follow the actions: memory with no network.",
     EXACT: "The game itself, given the actions as coarsely as the model is: about the best that is possible.",
 }
 """A reference row is a video made without the model, and scored on the same starts."""

@@ -85,10 +85,6 @@ def finding_figures(result: Result) -> dict[str, Figure]:
     return {key: _heat_map(finding) for key, finding in result.heat_maps.items()}
 
 
-def similarity_figure(actions: Any = None, cosines: Any = None, **finding: Any) -> Figure:
-    return _heat_map(finding or {"rows": actions, "columns": actions, "values": cosines, "x_label": "", "y_label": ""})
-
-
 def sheet_figure(sheet: Sheet) -> Figure:
     """Film strips for a PDF, in which captions stay text and every pixel stays as it is. Lengths are in inches."""
     height, width = next(iter(sheet.rows.values())).shape[2:]

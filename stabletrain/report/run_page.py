@@ -50,7 +50,7 @@ def _score_sections(out: Path, results: Mapping[str, Result], curve: Sequence[di
             "Lower is better, and bands are 95% intervals. These are the validation episodes, which pick the best "
             "checkpoint. All other scores here are of the test episodes."
         )
-        title = f"{'Replay' if first.is_replay else 'World Stability'} in training"
+        title = f"{meanings.TITLES[first.kind]} in training"
         sections.append(figure_section(title, text, "validation", curves_figure(panels, "training step")))
     if len(first.record["by_length"]) > 1:
         sections.append(figure_section("Against loop length", meanings.PARTS, "loop-length", length_figure(results)))

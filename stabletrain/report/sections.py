@@ -111,7 +111,7 @@ def honesty_sections(results: Mapping[str, Result], runs: Mapping[str, Result] |
     Where `results` are pooled, checks and frames are those of their `runs`, so that no mean hides a faulty one.
     """
     runs, first = runs or results, next(iter(results.values()))
-    sections = _replay_sections(results, runs) if first.is_replay else []
+    sections = _replay_sections(results, runs) if first.kind == "replay" else []
     if figure := path_figure(results, references_of(results)):
         text = (
             "WS looks at three frames, and these curves at the rest. Way back compares each returning frame with the "

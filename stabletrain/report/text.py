@@ -81,7 +81,7 @@ def references_of(results: Mapping[str, Result]) -> dict[str, Result]:
 def reference_table(results: Mapping[str, Result]) -> list[list[str]]:
     """A header, then each reference row, with the scores that are worth reading against it. Empty if there are none."""
     rows, first = references_of(results), next(iter(results.values()))
-    regions = [name for name in first.paths if name.startswith(("seen_", "unseen_")) and name in first.scores]
+    regions = [name for name in first.scores if name.startswith(("seen_", "unseen_", "turned_", "walked_"))]
     names = [*first.headlines, *(name for name in first.paths if name.startswith("before_last_")), *regions]
     body = [[row, *(cell(r.paths | r.scores, name) for name in names), flag_text(r)] for row, r in rows.items()]
     return [["Reference", *map(label, names), "Flags"], *body] if body else []
@@ -124,6 +124,8 @@ def scope_sentence(result: Result) -> str:
 
 def protocol_sentence(result: Result) -> str:
     """`scope_sentence`, and which way is better, for a table that stands alone."""
+    if result.kind == "revisit":
+        return f"{scope_sentence(result)} The last frame is compared with the recorded one. Lower errors are better."
     if result.is_replay:
         return f"{scope_sentence(result)} Each frame is compared with the recorded one. Lower is better, but for PSNR."
     return f"{scope_sentence(result)} For WS, lower is better, and about 1 is no memory."
@@ -178,7 +180,7 @@ def print_conclusion(results: Mapping[str, Result], notes: Iterable[str], verdic
     """What follows the tables: how to read them, the flags, the notes, and last the verdict, where the eye falls."""
     first = next(iter(results.values()))
     say_wrapped(scope_sentence(first))
-    say_wrapped(meanings.REPLAY if first.is_replay else meanings.WS)
+    say_wrapped(meanings.PROTOCOLS[first.kind])
     for name in (name for name in references_of(results) if name in meanings.REFERENCES):
         say_wrapped(f"- {name}: {meanings.REFERENCES[name]}", "  ")
     if lines := flag_lines(results):

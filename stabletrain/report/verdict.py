@@ -8,7 +8,8 @@ from typing import Literal
 from stabletrain.evaluation.paired import FEWEST_LOOPS, difference, is_decidable, lead
 from stabletrain.evaluation.pooled import Pooled
 from stabletrain.evaluation.protocols.loop.measuring import UNRELATED
-from stabletrain.evaluation.protocols.replay.measuring import REPEATED, TURNED
+from stabletrain.evaluation.protocols.recorded import STILLS
+from stabletrain.evaluation.protocols.replay.measuring import TURNED
 from stabletrain.evaluation.result import Result
 from stabletrain.metrics.intervals import Score
 from stabletrain.report.formatting import flag_text, label, listed, mean_text, not_made_sentence, score_text, unit_of
@@ -73,7 +74,7 @@ def _bar(result: Result) -> tuple[str, Score] | None:
     name, rows = result.headlines[0], result.references
     if not result.is_replay:
         return "a model with no memory", rows[UNRELATED].scores[name] if UNRELATED in rows else _NO_MEMORY
-    bars = [(f"the reference “{row}”", rows[row].scores[name]) for row in (TURNED, REPEATED) if row in rows]
+    bars = [(f"the reference “{row}”", rows[row].scores[name]) for row in (TURNED, *STILLS) if row in rows]
     return min(bars, key=lambda bar: bar[1]["mean"] or 0.0, default=None)
 
 

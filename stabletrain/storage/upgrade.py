@@ -6,7 +6,7 @@ from stabletrain.config.recording import Recording
 from stabletrain.config.schema import Config
 from stabletrain.utils.terminal import say
 
-_LATER_RECORDING_SETTINGS = ("clearance", "arena", "upsampling")
+_LATER_RECORDING_SETTINGS = ("clearance", "arena", "upsampling", "mazes")
 
 
 def keep_what_it_began_with(old: Config, new: Config) -> None:

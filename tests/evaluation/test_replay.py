@@ -13,7 +13,7 @@ from support import CSGO, LEFT, RIGHT, finish, launch, rows, scores, store_of
 import stabletrain
 from stabletrain.config.evaluation import LpipsSettings
 from stabletrain.data.store import Episode
-from stabletrain.evaluation.protocols.replay.measuring import best_shifts
+from stabletrain.evaluation.protocols.recorded import best_shifts
 from stabletrain.metrics.kid import kid
 from stabletrain.metrics.lpips import Lpips
 

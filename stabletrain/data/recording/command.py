@@ -15,7 +15,7 @@ from stabletrain.utils.terminal import progress_bar, say
 
 def _record_files(folder: Path, settings: RecordCommand) -> None:
     """Episodes that an interrupted command has finished are kept."""
-    own = settings.model_dump(exclude={"out", "arena", "upsampling"})
+    own = settings.model_dump(exclude={"out", "arena", "upsampling", "mazes"})
     if (marker := read_marker(folder)) and marker["settings"] != own:
         raise UserError(f"out: {folder} holds another recording, and nothing was overwritten. Choose a new folder.")
     loops = settings.format == "loopnav"
@@ -31,7 +31,7 @@ def _record_files(folder: Path, settings: RecordCommand) -> None:
 def record(settings: RecordCommand) -> None:
     idle = {"format", "map", "clearance"} if settings.env else {"env_arguments"}
     idle |= {"length", "frame_size", "hold_out", "clearance"} if settings.format == "loopnav" else set()
-    idle |= {"arena", "upsampling"} if settings.env or settings.format != "store" else set()
+    idle |= {"arena", "upsampling", "mazes"} if settings.env or settings.format != "store" else set()
     if unused := sorted(idle & settings.model_fields_set):
         raise UserError(f"{', '.join(unused)}: this kind of recording has no use for it. Leave it out.")
     write = record_environment if settings.env else record_to if settings.format == "store" else _record_files

@@ -90,8 +90,15 @@ class Doom:
         game.set_available_buttons([getattr(vizdoom.Button, name) for name in buttons.split()])
         pose = "POSITION_X POSITION_Y POSITION_Z ANGLE PITCH"
         game.set_available_game_variables([getattr(vizdoom.GameVariable, name) for name in pose.split()])
-        with chdir(self._scratch.name):  # the engine writes its settings to the working folder
-            game.init()
+        self._map: bytes | None = None
+
+    def enter(self, wad: bytes) -> None:
+        """Play in the first map of this WAD from the next `reset` on. The engine starts again if that is another."""
+        if wad != self._map:
+            self._game.close()
+            (file := Path(self._scratch.name) / "map.wad").write_bytes(wad)
+            self._game.set_doom_scenario_path(str(file))
+            self._map = wad
 
     def __enter__(self) -> "Doom":
         return self
@@ -101,6 +108,9 @@ class Doom:
         self._scratch.cleanup()
 
     def reset(self, seed: int) -> None:
+        if not self._game.is_running():
+            with chdir(self._scratch.name):  # the engine writes its settings to the working folder
+                self._game.init()
         self.seed, self._steps = seed, 0
         self._game.set_seed(seed)
         self._game.new_episode()

@@ -10,6 +10,7 @@ import numpy as np
 from stabletrain.config.recording import Recording
 from stabletrain.data.recording.doom import Doom
 from stabletrain.data.recording.doom_players import play
+from stabletrain.data.recording.mazes import Maze, wad
 from stabletrain.data.store import Episode, EpisodeStore, Source, cached_store, write_new_store
 from stabletrain.storage.upgrade import recording_details
 from stabletrain.utils.randomness import generator
@@ -23,7 +24,14 @@ def first_engine_seed(settings: Recording, number: int) -> int:
     return int(generator(settings.seed, "doom", number).integers(2**31))
 
 
+def enter_map(doom: Doom, settings: Recording, number: int) -> None:
+    """Go to the map of that episode."""
+    if settings.mazes:
+        doom.enter(wad(Maze(settings.seed, number)))
+
+
 def record_episode(doom: Doom, settings: Recording, number: int) -> Episode:
+    enter_map(doom, settings, number)
     rng = generator(settings.seed, "doom", number)
     while True:  # a player who stumbles on the map's goal ends the episode early, and starts again
         doom.reset(int(rng.integers(2**31)))
@@ -38,7 +46,8 @@ def record_episode(doom: Doom, settings: Recording, number: int) -> Episode:
             if settings.upsampling > 1:
                 full.append(doom.picture(settings.upsampling))
             if len(frames) == settings.length:
-                name = f"{settings.map}{'-arena' if settings.arena else ''}-{settings.seed}-{number}"
+                world = "maze" if settings.mazes else settings.map + ("-arena" if settings.arena else "")
+                name = f"{world}-{settings.seed}-{number}"
                 # Held out by number, so that no longer recording trains on a shorter one's test episodes.
                 held_out = number % settings.hold_out == 1
                 large = np.stack(full) if settings.upsampling > 1 else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from stabletrain.config.recording import Recording
 from stabletrain.data.recording.doom import Doom
-from stabletrain.data.recording.doom_recorder import first_engine_seed, record_episode
+from stabletrain.data.recording.doom_recorder import enter_map, first_engine_seed, record_episode
 from stabletrain.data.store import Episode, EpisodeStore
 
 CLOSED = 2.0  # map units; the player is 32 wide
@@ -57,6 +57,7 @@ class Simulator:
         return all(self._doom.step(action, t == len(actions) - 1, exact) for t, action in enumerate(actions))
 
     def _replay(self, episode: int, position: int, seed: int) -> bool:
+        enter_map(self._doom, self.settings, episode)
         self._doom.reset(seed)
         reached = self._hurry(self.store.actions(episode)[:position])
         return reached and np.array_equal(self._doom.frame, self.store.frames(episode)[position])

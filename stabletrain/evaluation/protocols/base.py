@@ -49,6 +49,8 @@ class Trial:
     poses: np.ndarray | None = None
     full_truth: Tensor | None = None
     """The same at the size that is scored, where that is larger and they are known."""
+    fewest_given: int | None = None
+    """If set, a model is given only its own context of the start's real frames, or else so many if that is more."""
 
     @property
     def recorded(self) -> Tensor:
@@ -144,6 +146,9 @@ class Scoring(Protocol[Trial, Measured]):
 
     def complete(self, result: Result, source: Source[Trial], job: Job) -> None:
         """Add what only a model can draw, beyond the trials. Every rank must call this."""
+
+    def judge(self, result: Result) -> None:
+        """Raise the flags that follow from the reference rows."""
 
     @cached_property
     def described(self) -> dict[str, Any]:

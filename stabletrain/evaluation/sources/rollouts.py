@@ -4,6 +4,7 @@ import inspect
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,8 @@ class Rollouts(Source[Trial]):
     def draw(self, clips: Sequence[Trial]) -> Sequence[Tensor]:
         model, footage, store = self.model, self.footage, self.footage.store
         starts = [self.starts[trial.number] for trial in clips]
+        if fewest := clips[0].fewest_given:
+            starts = [replace(s, context=min(s.context, max(model.context_length, fewest))) for s in starts]
         real = torch.from_numpy(np.stack([store.frames(s.episode)[s.frames] for s in starts]))
         past = np.stack([footage.actions(s.episode, s.frames.start, s.context - 1) for s in starts])
         actions = np.concatenate([past, np.stack([trial.loop.actions for trial in clips])], axis=1)

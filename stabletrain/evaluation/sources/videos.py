@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from stabletrain.config.evaluation import NO_POSES
 from stabletrain.config.schema import Config
 from stabletrain.evaluation.api import Data, python_config
 from stabletrain.evaluation.measures.distances import Distances, load_distances
@@ -19,6 +20,8 @@ from stabletrain.utils.errors import UserError
 
 
 def score_videos(folder: Path, config: Config, truth: Path | None = None, distances: Distances | None = None) -> Result:
+    if config.eval.revisit:
+        raise UserError(NO_POSES)
     clips, loaded = videos_in(folder), load_distances(config.eval, distances)
     true = videos_in(truth) if truth else {}
     if truth and (missing := [name for name in clips if name not in true]):
@@ -34,6 +37,7 @@ def score_videos(folder: Path, config: Config, truth: Path | None = None, distan
     source = OneByOne[Trial]("given", lambda trial: videos[trial.number].read())
     result = scoring.result(source, job, "given", {"videos": str(folder)})
     result.record["references"] = scoring.rows(scoring.references(), job)
+    scoring.judge(result)
     if is_replay:
         result.add_notes("Videos hold no actions, so there are no long runs, and no row of turned frames.")
     return result

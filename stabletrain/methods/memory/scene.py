@@ -14,12 +14,12 @@ from stabletrain.config.methods import MemorySettings
 from stabletrain.data.recording.simulator import gives_poses
 from stabletrain.data.store import EpisodeStore
 from stabletrain.fitting.camera import field_of_view, loop_motion
+from stabletrain.fitting.scene.cache import TrackedPoses, fill_scene
 from stabletrain.geometry.camera import Camera
 from stabletrain.geometry.scene import Scene
 from stabletrain.methods.latent_guidance import LatentGuide, Views, fill_gaps
 from stabletrain.methods.memory.gates import PixelGuide
 from stabletrain.methods.memory.geometry import Geometry, Tells, no_camera, recollection
-from stabletrain.methods.memory.scene_cache import TrackedPoses, fill_scene
 from stabletrain.methods.memory.scene_recall import HINTS, LAYERS
 from stabletrain.methods.memory.scene_rollout import Tracking
 from stabletrain.models.base import WorldModel
@@ -41,7 +41,7 @@ class SceneGeometry(Geometry):
 
     def __init__(self, memory: nn.Module, model: WorldModel, settings: MemorySettings, seed: int) -> None:
         assert settings.scene
-        self.settings, self.is_learned, self.detail = settings, settings.scene.steps > 0, None
+        self.settings, self.fitting_steps, self.detail = settings, settings.scene.steps, None
         self.scene = memory.scene = Scene(model.action_space.size, model.frame_size, settings.scene.width)
         self.guide = memory.guide = (
             LatentGuide(model, LAYERS, len(HINTS), settings.gate)
@@ -60,8 +60,8 @@ class SceneGeometry(Geometry):
 
     def fit(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool) -> str:
         scene = self.scene
-        if self.is_learned:
-            fill_scene(scene, store, episodes, space, self.settings, use_poses)
+        if self.fitting_steps:
+            fill_scene(scene, store, episodes, space, self.fitting_steps, use_poses, self.settings.fov)
         elif not scene.unrest.any() or not scene.steps.any():
             raise UserError(
                 "methods.memory.scene.steps is 0, but the checkpoint has no fitted scene to keep. Unset it."

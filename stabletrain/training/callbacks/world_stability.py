@@ -67,6 +67,6 @@ class WorldStability(Callback):
         for logger in trainer.loggers:  # at once: the module's own log keeps only every so many steps
             logger.log_metrics(numbers, step=self._step)
         headline = math.inf if result.flags else result.scores[result.headlines[0]]["mean"]
-        for key, value in (numbers | {f"stability/{'replay' if result.is_replay else 'ws'}": headline}).items():
+        for key, value in (numbers | {f"stability/{result.kind}": headline}).items():
             trainer.callback_metrics[key] = torch.tensor(value, device=trainer.strategy.root_device)
         say(f"Step {self._step}: {score_line(result)}")

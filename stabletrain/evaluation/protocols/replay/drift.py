@@ -15,7 +15,7 @@ from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.evaluation.protocols.actions import Loop
 from stabletrain.evaluation.protocols.base import Trial
 from stabletrain.evaluation.protocols.footage import Footage
-from stabletrain.evaluation.protocols.replay.measuring import parts_of
+from stabletrain.evaluation.protocols.recorded import parts_of
 from stabletrain.evaluation.protocols.starts import Start
 from stabletrain.evaluation.result import FIRST_LOOPS, Result
 from stabletrain.evaluation.run import Protocol, Source

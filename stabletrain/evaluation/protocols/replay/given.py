@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.evaluation.paired import differ, thumbnail
@@ -45,6 +46,9 @@ class GivenReplays(Replays):
     def trial(self, number: int, length: int) -> Clip:
         real = self.true[number].read()[self.given - 1 :]
         return Clip(number, real[:1], Loop(np.zeros((length, 0)), length, 0), real, regions=self._regions(number))
+
+    def given_frames(self, number: int) -> Tensor:
+        return self.true[number].read()[: self.given]
 
     def describe(self) -> dict[str, Any]:
         return self._own | super().describe()

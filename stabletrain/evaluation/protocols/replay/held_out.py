@@ -12,9 +12,9 @@ from stabletrain.config.evaluation import EvalSettings
 from stabletrain.data.recording.simulator import Simulator, Unrepeatable
 from stabletrain.data.store import Episode, EpisodeStore, Source, cached_store
 from stabletrain.evaluation import run
-from stabletrain.evaluation.protocols.actions import Loop
 from stabletrain.evaluation.protocols.base import Makers, Trial
 from stabletrain.evaluation.protocols.footage import Footage
+from stabletrain.evaluation.protocols.recorded import recorded_trial
 from stabletrain.evaluation.protocols.replay import turning
 from stabletrain.evaluation.protocols.replay.drift import Drift
 from stabletrain.evaluation.protocols.replay.measuring import EXACT, TURNED, Clip, Replays
@@ -124,16 +124,15 @@ class HeldOutReplays(Replays):
         return self._regions[start.number]
 
     def trial(self, number: int, length: int) -> Clip:
-        start, footage = self.starts[number], self.footage
-        episode, first = start.episode, start.position
-        truth = torch.tensor(footage.store.frames(episode)[first : first + length + 1])
-        full = footage.frames(episode, first, length + 1) if footage.factor > 1 else None
-        route = Loop(footage.actions(episode, first, length), length, 0)
-        return Clip(number, footage.frames(episode, first), route, truth, None, full, regions=self._regions_of(start))
+        start = self.starts[number]
+        return Clip(**vars(recorded_trial(self.footage, start, length)), regions=self._regions_of(start))
+
+    def given_frames(self, number: int) -> Tensor:
+        return self.footage.given_frames(self.starts[number])
 
     def _turned(self, clip: Clip) -> Tensor:
         start = self.starts[clip.number]
-        real = self.footage.frames(start.episode, start.frames.start, start.context)
+        real = self.given_frames(clip.number)
         poses = self._poses(start.episode, start.position)
         return torch.cat([clip.video, turning.turned_frames(self.camera, real, poses, self.overlay)])
 

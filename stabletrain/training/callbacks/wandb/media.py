@@ -5,7 +5,7 @@ from typing import Any
 
 from stabletrain.evaluation.result import Result
 from stabletrain.report.pictures import write_video
-from stabletrain.report.plots import similarity_figure
+from stabletrain.report.plots import finding_figures
 from stabletrain.utils.files import read_json, write_json
 
 _CONTENTS = "contents.json"
@@ -17,7 +17,7 @@ def write_media(result: Result, folder: Path) -> None:
     for number, frames in result.videos.items():
         write_video(frames, folder / f"{number}.mp4")  # given an array, W&B would need moviepy
         captions[f"{number}.mp4"] = f"loop {number}{', among the worst' if number in result.record['worst'] else ''}"
-    columns = {name: result.values(name) for name in result.scores if name != "fvd"}
+    columns = {name: result.values(name) for name in result.per_loop}
     loops = [
         [number, loop["episode"], loop["position"], *(values[number] for values in columns.values())]
         for number, loop in enumerate(result.record["loops"])
@@ -27,9 +27,9 @@ def write_media(result: Result, folder: Path) -> None:
         "episodes": {"columns": ["loop", "episode", "position", *columns], "data": loops},
         "flags": {"columns": ["flag", "length", "reason"], "data": flags},
     }
-    if similarity := result.record.get("inverse_similarity"):
-        pictures["inverse_similarity"] = "figure7.png"
-        similarity_figure(**similarity).savefig(folder / "figure7.png")
+    for number, (key, figure) in enumerate(finding_figures(result).items()):
+        pictures[key] = f"finding-{number}.png"
+        figure.savefig(folder / pictures[key])
     write_json(folder / _CONTENTS, {"videos": captions, "tables": tables, "pictures": pictures})
 
 

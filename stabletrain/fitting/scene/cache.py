@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from stabletrain.config.actions import ActionSpace
-from stabletrain.config.methods import MemorySettings
 from stabletrain.data.codes import CodeCache
 from stabletrain.data.store import EpisodeStore, Source
 from stabletrain.data.store.caching import cached
@@ -29,15 +28,15 @@ def fill_scene(
     store: EpisodeStore,
     episodes: Sequence[int],
     space: ActionSpace,
-    settings: MemorySettings,
-    use_poses: bool,
+    steps: int,
+    use_poses: bool = False,
+    fov: float | None = None,
 ) -> None:
-    assert settings.scene
-    steps = settings.scene.steps
+    """As `fit_scene`."""
 
     def write(folder: Path) -> None:
-        say(f"Memory: learning depth and motion from the recordings once, in {steps:,} steps.")
-        fit_scene(scene, store, episodes, space, steps, use_poses, settings.fov)
+        say(f"Learning depth and motion from the recordings once, in {steps:,} steps.")
+        fit_scene(scene, store, episodes, space, steps, use_poses, fov)
         folder.mkdir(exist_ok=True)
         arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in scene.state_dict().items()}
         with sealing(folder / FILE) as file:
@@ -50,7 +49,7 @@ def fill_scene(
             return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     data = [store.fingerprint, store.frame_size, [int(episode) for episode in episodes], space.model_dump()]
-    identity = [VERSION, data, scene.size, steps, use_poses, settings.fov]
+    identity = [VERSION, data, scene.size, steps, use_poses, fov]
     scene.load_state_dict(cached(Source("scene", identity, {}), write, read))
 
 
