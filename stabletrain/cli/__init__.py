@@ -7,6 +7,7 @@ from stabletrain.cli import out_of_memory
 from stabletrain.cli.commands import app
 from stabletrain.utils.errors import RunError, UserError
 from stabletrain.utils.subcommand import follow_parent
+from stabletrain.utils.terminal import doing
 
 
 def _fail(message: str, status: int) -> None:
@@ -16,7 +17,8 @@ def _fail(message: str, status: int) -> None:
 
 def _run() -> None:
     try:
-        app(prog_name="stabletrain")
+        with doing("Working"):
+            app(prog_name="stabletrain")
     except Exception as error:  # also one of ours, which may blame a file for what was a lack of memory
         if message := out_of_memory.explain(error):
             raise UserError(message) from error

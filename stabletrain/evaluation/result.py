@@ -183,6 +183,7 @@ class Result:
     def numbers(self) -> dict[str, float | None]:
         """Everything as flat numbers, for a logger."""
         numbers: dict[str, float | None] = {"flagged": float(bool(self.flags))}
+        numbers |= {f"flag_{flag['name']}": 1.0 for flag in self.flags}
         for length, scores in self.record["by_length"].items():
             suffix = "" if int(length) == self.length else f"_n{length}"
             for name, score in scores.items():

@@ -22,6 +22,7 @@ from stabletrain.metrics.distance import Distance
 from stabletrain.models.base import WorldModel
 from stabletrain.utils.errors import Problems
 from stabletrain.utils.pixels import UNFITTED
+from stabletrain.utils.terminal import doing
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Setup:
     distances: dict[str, Distance]
     loopnav: LoopNav | None
 
+    @doing("Choosing the starts to score")
     def evaluator(self, split: str) -> Evaluator:
         """For the `validation` or the `test` episodes."""
         return Evaluator(self.model, self.dataset, split, self.settings, self.distances)

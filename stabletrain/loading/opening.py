@@ -19,7 +19,7 @@ from stabletrain.models.partial_weights import Start
 from stabletrain.models.registry import model_from_scratch
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import size_text
-from stabletrain.utils.terminal import say
+from stabletrain.utils.terminal import doing, say
 from stabletrain.utils.torch_files import tensors_sha256
 
 
@@ -56,6 +56,7 @@ def _configure(model: WorldModel, settings: ModelSettings) -> None:
     model.configure(settings)
 
 
+@doing("Loading the model")
 def open_model(config: Config, with_moments: bool = False) -> Loaded:
     """The model that `config.model` names, with the user's frame size, actions, sampler and noise."""
     settings = config.model

@@ -4,11 +4,11 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from stabletrain.config.yaml_files import dump_yaml
+from stabletrain.play.trail import Trail
 from stabletrain.report.pictures import side_by_side, write_frames
 from stabletrain.storage.outputs import writable
 from stabletrain.utils.files import replacing, write_text
@@ -32,10 +32,8 @@ def _slides(names: Sequence[str], pictures: Sequence[Sequence[np.ndarray]]) -> I
         yield side_by_side(dict(zip(captions, enlarged, strict=True)), step)
 
 
-def save_walk(
-    folder: Path, names: Sequence[str], pictures: Sequence[Sequence[np.ndarray]], protocol: dict[str, Any] | None
-) -> str:
-    """Write `walk-N.mp4`, and `walk-N.yaml` if there is a `protocol`, for the first free N. Says what it wrote.
+def save_walk(folder: Path, names: Sequence[str], pictures: Sequence[Sequence[np.ndarray]], trail: Trail) -> str:
+    """Write `walk-N.mp4`, and `walk-N.yaml` if the `trail` has a protocol, for the first free N. Says what it wrote.
 
     `pictures` has, for each step, a picture (3,H,W) from each of the models that `names` lists.
     """
@@ -44,7 +42,8 @@ def save_walk(
     video = next(path for path in paths if not path.exists() and not path.with_suffix(".yaml").exists())
     with replacing(video) as partial:
         write_frames(_slides(names, pictures), partial)
-    if protocol is None:
-        return f"Saved {video}. It has no protocol, which needs steps with inverses since the mark."
-    write_text(video.with_suffix(".yaml"), dump_yaml(protocol))
-    return f"Saved {video}. Score that loop with eval.protocol={video.with_suffix('.yaml')}"
+    if (protocol := trail.protocol()) is None:
+        return f"Saved the video as {video} with no protocol, which needs steps with inverses since the mark."
+    part = f"from the view of step {trail.left_at} straight to that of step {trail.turned_at}, and back"
+    write_text(file := video.with_suffix(".yaml"), f"# Of {video.name}: {part}.\n{dump_yaml(protocol)}")
+    return f"Saved all {len(pictures) - 1} steps as {video} and the last loop, {part}, as eval.protocol={file}"

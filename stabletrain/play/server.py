@@ -12,7 +12,7 @@ from stabletrain.play.models import open_side_by_side
 from stabletrain.play.starts import Starts
 from stabletrain.play.walk import Walk
 from stabletrain.utils.errors import UserError, summary
-from stabletrain.utils.terminal import say
+from stabletrain.utils.terminal import doing, say
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 MAX_BODY = 4096
@@ -104,4 +104,5 @@ def play(references: list[str], overrides: dict[str, Any], port: int) -> None:
             raise UserError(f"--port: {port} cannot be used: {summary(error)}. Choose another.") from error
         port = server.server_address[1]
         say(f"Open http://localhost:{port}/ and stop with Ctrl-C. From elsewhere: ssh -L {port}:localhost:{port} HOST")
-        server.serve_forever()
+        with doing(None):
+            server.serve_forever()

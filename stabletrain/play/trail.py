@@ -41,8 +41,11 @@ class Trail:
     It knows nothing of walls, or of how many steps make a full circle.
     """
 
-    def __init__(self, space: ActionSpace) -> None:
-        self.space = space
+    def __init__(self, space: ActionSpace, steps: int = 0) -> None:
+        """`steps` have been taken before the mark."""
+        self.space, self.steps = space, steps
+        self.left_at = self.turned_at = steps
+        """The steps whose views the `protocol` goes from and to."""
         self.sliding = 0
         """How many more idle steps bring the player to rest."""
         self.caveats: list[str] = []
@@ -81,6 +84,7 @@ class Trail:
 
     def add(self, step: Step) -> None:
         """Count a step that was taken. An action such as a jump, which neither walks nor can be undone, is left out."""
+        self.steps += 1
         kept = [name for name in step if name in self._inverses or is_walk(name)]
         for name in sorted({*step} - {*kept}):
             self._note(f"“{action_words(self.space, name)}” cannot be undone, so the way back leaves it out.")
@@ -97,6 +101,7 @@ class Trail:
 
     def _extend(self, names: Step, turns: bool, with_a_walk: bool) -> None:
         if new := tuple(name for name in names if not self._cancel(name, turns)):
+            self.left_at, self.turned_at = self.left_at if self._legs else self.steps - 1, self.steps
             self._legs.append(_Leg(new, turns, with_a_walk))
             self._farthest = list(self._legs)
 
@@ -116,7 +121,7 @@ class Trail:
         return self._inverse(_as_steps(reversed(self._legs[-2:]))[0])
 
     def protocol(self) -> dict[str, Any] | None:
-        """The loop for `eval.protocol` that goes out as far as the player went, if there is one."""
+        """The loop for `eval.protocol` that goes out as far as the player last went, if there is one."""
         if not self._farthest or self._without_inverse(self._farthest):
             return None
         out, back = _as_steps(self._farthest), [self._inverse(step) for step in _as_steps(reversed(self._farthest))]

@@ -16,12 +16,18 @@ from stabletrain.utils.pixels import to_uint8
 BRIGHTEST_DIFFERENCE = 48  # of 255; the picture of the difference has one scale for all models and steps
 LEAST_CHANGE = 2.0  # of 255; a model whose view changed less than this has had nothing to remember
 VERDICTS = {"close": 0.25, "partly": 0.6}  # the most that each leaves of the largest difference on the way
+FADED = 0.5  # of the marked view's contrast, or of the plainest real frame's
 CURVE_POINTS = 120
 
 
 def frame_url(frame: np.ndarray) -> str:
     """A PNG of a frame (3,H,W), or of one with a fourth channel for its opacity."""
     return data_url(Image.fromarray(frame.transpose(1, 2, 0)))
+
+
+def _contrast(frame: np.ndarray) -> float:
+    """How far a typical pixel is from the typical colour. Medians leave out a HUD, which stays sharp in any smear."""
+    return float(np.median(np.abs(frame - np.median(frame, axis=(1, 2), keepdims=True)).mean(axis=0)))
 
 
 def _map_url(shares: np.ndarray, middle: str, brightest: str) -> str:
@@ -50,7 +56,7 @@ class Viewer:
         self.frame: np.ndarray = opening.frames[-1]
         self.picture: np.ndarray = self.frame if full_size is None else full_size[-1]
         self._enlarger = None if full_size is None else Enlarger(model, self.world, torch.from_numpy(full_size[None]))
-        self._steps = 0
+        self._steps, self._plainest = 0, min(map(_contrast, opening.frames))
         self._told: dict[int, Recollection] = {}  # by frame, since a backbone may draw ahead
         self.recalls = any(follower.watch(self._told.__setitem__) for follower in self.world.followers)
         self.recollection: Recollection | None = None
@@ -79,8 +85,14 @@ class Viewer:
         return np.abs(self.frame.astype(np.float32) - self.marked_frame).mean(axis=0)
 
     def _verdict(self) -> str:
+        """A view is like the mark only if it is more so than one flat colour would be."""
+        marked = _contrast(self.marked_frame)
+        if _contrast(self.frame) + LEAST_CHANGE < FADED * max(marked, self._plainest):
+            return "faded"
         if (largest := max(self.differences)) < LEAST_CHANGE:
             return "still"
+        if np.median(self._gaps()) > marked + LEAST_CHANGE:
+            return "lost"
         return next((name for name, most in VERDICTS.items() if self.differences[-1] <= most * largest), "lost")
 
     def shown(self, is_back: bool) -> dict[str, Any]:

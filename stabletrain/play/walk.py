@@ -36,6 +36,8 @@ class Walk:
         self.space = next(iter(models.values())).action_space
         self.keys, self._recorded = key_map(self.space), starts.recorded_actions(self.space)
         self._identity, self._marks = uuid.uuid4().hex, 0
+        self.saved: list[str] = []
+        """What each save wrote, in words."""
         self.restart()
 
     def restart(self) -> dict[str, Any]:
@@ -85,6 +87,7 @@ class Walk:
             "caveats": trail.caveats,
             "unsaved": len(self.actions) - self._saved,
             "message": message,
+            "saved": self.saved,
         }
 
     def look(self) -> dict[str, Any]:
@@ -104,7 +107,7 @@ class Walk:
     def mark(self) -> dict[str, Any]:
         """Come to rest and mark the view there, since no return ends at a view that was marked in a slide."""
         self._come_to_rest()
-        self.trail, self._marks = Trail(self.space), self._marks + 1
+        self.trail, self._marks = Trail(self.space, len(self.actions)), self._marks + 1
         for viewer in self.viewers:
             viewer.mark()
         return self.look()
@@ -146,9 +149,9 @@ class Walk:
         return self._shown("Back at the mark.")
 
     def save(self) -> dict[str, Any]:
-        """Write the whole walk as a video, and the loop from the mark as a protocol."""
+        """Write the whole walk as a video, and the last loop from the mark as a protocol."""
         if not self.actions:
             raise UserError("There is nothing to save yet. Walk a little first.")
-        message = save_walk(self.out, list(self.models), self.frames, self.trail.protocol())
+        self.saved.append(save_walk(self.out, list(self.models), self.frames, self.trail))
         self._saved = len(self.actions)
-        return self._shown(message)
+        return self._shown()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,18 @@ from stabletrain.report import meanings, tables
 from stabletrain.report.entries import Entry, pool_seeds
 from stabletrain.report.formatting import cell, flag_text, label, unit_of
 from stabletrain.report.page import write_page
-from stabletrain.report.plots import length_figure, save_figure
-from stabletrain.report.sections import Section, figure_section, honesty_sections, score_terms, write_strips
+from stabletrain.report.plots import length_plot
+from stabletrain.report.sections import (
+    FIGURES,
+    VECTOR,
+    Section,
+    honesty_sections,
+    plot_section,
+    score_terms,
+    write_strips,
+)
 from stabletrain.report.text import flag_lines, print_conclusion, print_score_table, protocol_sentence, references_of
-from stabletrain.report.varied import setting_figures, setting_rows
+from stabletrain.report.varied import setting_plots, setting_rows
 from stabletrain.report.verdict import change_text, comparison_verdict
 from stabletrain.storage.outputs import publish_text, withdraw
 from stabletrain.storage.run_folders import REPORT, locked, output_folder, write_marker
@@ -115,14 +124,13 @@ def _write_figures(out: Path, entries: Sequence[Entry]) -> list[Section]:
     first, figures = entries[0].result, {}
     if not first.is_replay:
         title = "against loop length" if len(first.record["by_length"]) > 1 else "WS and its parts, with 95% intervals"
-        figure = length_figure({entry.name: entry.result for entry in entries})
+        figure = length_plot({entry.name: entry.result for entry in entries})
         figures["figure5"] = (f"Figure 5: {title}", meanings.PARTS, figure)
     text = "The score, with its 95% interval, and what it costs. Lower is better in each panel."
-    figures |= {f"against-{key}": (f"Against {key}", text, figure) for key, figure in setting_figures(entries).items()}
-    for stem, (*_, figure) in figures.items():
-        for kind in ("png", "pdf"):
-            save_figure(figure, out / f"{stem}.{kind}")
-    return [figure_section(title, text, None, figure) for title, text, figure in figures.values()]
+    figures |= {f"against-{key}": (f"Against {key}", text, figure) for key, figure in setting_plots(entries).items()}
+    return [
+        plot_section(out, title, text, stem, plot, (*VECTOR, "png")) for stem, (title, text, plot) in figures.items()
+    ]
 
 
 def _table_sections(entries: Sequence[Entry], runs: dict[str, Result], paper: str | None) -> list[Section]:
@@ -142,7 +150,8 @@ def _write_tables(out: Path, entries: Sequence[Entry], sections: Sequence[Sectio
     markdown = [f"## {text(s.title)}\n\n{tables.markdown_table(s.rows, s.bold)}\n{text(s.text)}\n" for s in sections]
     publish_text(out / "table1.md", "\n".join([*markdown, *(f"- {text(r)}" for r in remarks), ""]))
     publish_text(out / "table1.csv", tables.csv_table(_csv_rows(entries)))
-    publish_text(out / "table1.tex", tables.latex_table(sections[0].rows, sections[0].bold))
+    flagged = [row for row, (_, result) in enumerate(_with_references(entries), 1) if result.flags]
+    publish_text(out / "table1.tex", tables.latex_table(sections[0].rows, sections[0].bold, flagged))
 
 
 def write_comparison(
@@ -153,7 +162,7 @@ def write_comparison(
     require_same_protocol(runs)
     entries, pooling = pool_seeds(entries) if pool else (entries, [])
     results = {entry.name: entry.result for entry in entries}
-    withdraw(out, "*.png", "*.pdf")
+    withdraw(out, *FIGURES)
     table, *others = _table_sections(entries, runs, paper)
     remarks = list(pooling)
     for note in dict.fromkeys(note for result in runs.values() for note in result.notes):
@@ -163,7 +172,7 @@ def write_comparison(
 
     text = "The settings that set these runs apart."
     sections = [Section("What differs", text, rows)] if (rows := setting_rows(entries)) else []
-    sections += [table, *others, *_write_figures(out, entries), *honesty_sections(results, runs)]
+    sections += [table, *others, *_write_figures(out, entries), *honesty_sections(out, results, runs)]
     sections += write_strips(out, runs, min(FIRST_LOOPS, max(1, _STRIP_ROWS // len(runs))))
     details = {
         "protocol": entries[0].result.record["protocol"],
@@ -174,13 +183,17 @@ def write_comparison(
     write_page(out / REPORT, out.absolute().name, sections, runs, remarks, details, verdict, results)
     print_score_table(table.rows)
     print_conclusion(runs, remarks, verdict)
-    say(f"Table: {out / 'table1.md'}, .csv and .tex")
+    say(f"Tables: {' '.join(str(out / f'table1.{kind}') for kind in ('md', 'csv', 'tex'))}")
     say(f"Report: {out / REPORT}")
 
 
-def compare(folders: Sequence[Path], out: Path, pool: bool = True) -> None:
-    """Runs are named after their folders, with as many of the folders above as it takes to tell them apart."""
-    names = short_names([str(folder.resolve()) for folder in folders])
+def compare(folders: Sequence[Path], out: Path, pool: bool = True, chosen: Sequence[str | None] = ()) -> None:
+    """A run with no `chosen` name has its folder's, with as many folders above as it takes to tell them apart."""
+    usual = short_names([str(folder.resolve()) for folder in folders])
+    names = [own or name for name, own in zip_longest(usual, chosen)]
+    names = [f"{name} {names[: n + 1].count(name)}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+    if len(set(names)) < len(names):
+        raise UserError("Two runs would have the same name. Give each its own, as in NAME=FOLDER.")
     problems, entries = Problems(), []
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise UserError("A run is named twice. Name each once.")

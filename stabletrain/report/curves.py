@@ -1,27 +1,26 @@
-"""Drawing scores with their intervals, as curves or as dots. There is no pyplot, so no display and no shared state."""
+"""Scores with their intervals, as curves or as dots, at the width of a paper's column. There is no pyplot."""
 
 import colorsys
-import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from textwrap import fill
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from PIL import Image
 
-from stabletrain.report.pictures import data_url
+from stabletrain.report.lettering import literal, wrapped
 
-PANEL_WIDTH, PANEL_HEIGHT = 3.6, 3.0  # inches; a panel fills the width of a phone
+COLUMN, PANEL_HEIGHT, LINE = 3.3, 2.1, 0.15  # inches
+LETTERS = 44  # in a line of a name
 HEADROOM = 1.35  # of a panel with reference rows, over its highest curve
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
+_COLOURS = ("#004488", "#e08a00", "#994455", "#6699cc", "#117733", "#000000", "#aa4499", "#999933")  # dark and light
 _GREY = "#666666"
-_DASHES = {"-": "", "--": "6 3", ":": "1.5 2.5", "-.": "6 2 1.5 2"}  # matplotlib's names, and SVG's patterns
+_DASHES = ((), (4, 2), (1, 1.5), (5, 1.5, 1, 1.5), (8, 2), (2, 2), (4, 1.5, 1, 1.5, 1, 1.5), (1, 3.5))  # in line widths
+_MARKERS = {"o": "○", "s": "□", "^": "△", "D": "◇", "v": "▽", "x": "×", "+": "+"}  # seven, so that pairs seldom recur
 
 
 @dataclass
@@ -36,21 +35,16 @@ class Curve:
 
 
 @dataclass
-class LegendEntry:
-    """A curve's name and its look, as SVG spells it."""
+class Look:
+    """Curves differ in more than colour, so that they can be told apart in grey, and where they coincide."""
 
-    name: str
     colour: str
-    dashes: str
+    dashes: tuple[float, ...]
+    marker: str = ""
 
-
-Panels = Mapping[str, Mapping[str, Curve]]
-"""By title, then by the name of the curve."""
-
-
-def literal(text: object) -> str:
-    """Matplotlib reads $…$ as mathematics."""
-    return str(text).replace("$", r"\$")
+    @property
+    def symbol(self) -> str:
+        return _MARKERS.get(self.marker, "")
 
 
 def colours(names: Collection[str]) -> dict[str, str]:
@@ -59,96 +53,108 @@ def colours(names: Collection[str]) -> dict[str, str]:
     return dict(zip(names, _COLOURS if len(names) <= len(_COLOURS) else hues, strict=False))
 
 
-def _panels(titles: Collection[str], height: float) -> tuple[Figure, list[Axes]]:
-    figure = Figure((PANEL_WIDTH * len(titles), height), dpi=140, layout="constrained")
-    row = list(figure.subplots(1, len(titles), squeeze=False)[0])
-    for axes, title in zip(row, titles, strict=True):
-        axes.set_title(literal(title), fontsize=11)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.2)
-    return figure, row
+@dataclass
+class Plot:
+    """A panel for each title, with a line for each name, or without an `x_label` a row."""
 
+    panels: Mapping[str, Mapping[str, Curve]]
+    x_label: str | None
+    references: Collection[str] = ()
+    """These curves are grey, and do not set the scale."""
 
-def _fit_to_models(axes: Axes, curves: Mapping[str, Curve], references: Collection[str]) -> None:
-    """A reference row may leave the panel, where fitting it in would flatten the models' curves."""
-    tops = {name: np.nan_to_num(curve.arrays()[0]).max() for name, curve in curves.items()}
-    own = max((np.nan_to_num(c.arrays()).max() for name, c in curves.items() if name not in references), default=0)
-    if own > 0 and (above := [name for name in tops if tops[name] > HEADROOM * own]):
-        axes.set_ylim(0, HEADROOM * own)
-        lines = "\n".join(f"↑ {name} reaches {tops[name]:.2g}" for name in above)
-        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 2}
-        axes.text(0.02, 0.98, lines, transform=axes.transAxes, va="top", fontsize=8, color=_GREY, bbox=box)
+    @classmethod
+    def of_dots(cls, panels: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> "Plot":
+        return cls({title: {n: Curve([""], [one]) for n, one in own.items()} for title, own in panels.items()}, None)
 
+    @property
+    def looks(self) -> dict[str, Look]:
+        """A name has one in all panels."""
+        names = dict.fromkeys(name for curves in self.panels.values() for name in curves)
+        own = colours([name for name in names if name not in self.references]).items()
+        looks = {name: Look(colour, _DASHES[n % 8], [*_MARKERS][n % 7]) for n, (name, colour) in enumerate(own)}
+        greys = enumerate(name for name in names if name not in looks)
+        return looks | {name: Look(_GREY, _DASHES[1 + n % 7]) for n, name in greys}
 
-def curves_figure(panels: Panels, x_label: str, references: Collection[str] = ()) -> Figure:
-    """A panel per title, with a line and its interval per named curve. A name has one look in all panels.
+    @property
+    def legend(self) -> dict[str, Look]:
+        return self.looks if self.x_label and len(self.looks) > 1 else {}
 
-    The curves named in `references` are grey and dashed, and do not set the scale.
-    """
-    names = dict.fromkeys(name for curves in panels.values() for name in curves)
-    solid = colours([name for name in names if name not in references])
-    dashed = dict(zip(references, itertools.cycle(list(_DASHES)[1:])))
-    (figure, row), lines = _panels(panels, PANEL_HEIGHT), {}
-    for axes, curves in zip(row, panels.values(), strict=True):
+    def rows(self) -> list[list[Any]]:
+        """Every number that is drawn, below a header."""
+        body = [
+            [title, name, x, score["mean"], *(score.get("ci95") or (None, None))]
+            for title, curves in self.panels.items()
+            for name, curve in curves.items()
+            for x, score in zip(curve.x, curve.scores, strict=True)
+        ]
+        return [["panel", "name", self.x_label or "x", "mean", "low", "high"], *body]
+
+    def figure(self, only: str | None = None) -> Figure:
+        """The panels one below the other, with their legend; or `only` one of them, without it."""
+        titles, legend = ([only], {}) if only else (list(self.panels), self.legend)
+        lines = {name: wrapped(name, LETTERS).count("\n") + 1 for name in self.looks}
+        height = PANEL_HEIGHT if self.x_label else 0.6 + LINE * sum(count + 1.2 for count in lines.values())
+        with rc_context({"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}):
+            size = COLUMN, height * len(titles) + LINE * sum(lines[name] + 0.1 for name in legend)
+            figure, drawn = Figure(size, dpi=200, layout="constrained"), {}
+            for axes, title in zip(figure.subplots(len(titles), squeeze=False)[:, 0], titles, strict=True):
+                axes.set_title(wrapped(title, LETTERS), fontsize=9)
+                axes.tick_params(labelsize=8)
+                axes.grid(alpha=0.2)
+                if self.x_label:
+                    drawn |= self._draw_curves(axes, self.panels[title])
+                else:
+                    self._draw_dots(axes, self.panels[title], lines)
+            if legend:
+                names = [wrapped(name, LETTERS) for name in drawn]
+                figure.legend(drawn.values(), names, loc="outside lower left", frameon=False, handlelength=3)
+        return figure
+
+    def _draw_curves(self, axes: Axes, curves: Mapping[str, Curve]) -> dict[str, Any]:
+        drawn, looks = {}, self.looks
+        count = sum(name not in self.references for name in looks)
+        for place, (name, look) in enumerate(looks.items()):
+            if (curve := curves.get(name)) is None:
+                continue
+            (mean, low, high), is_own = curve.arrays(), name not in self.references
+            slim = place / max(1, count - 1) if count > 1 and is_own else 1  # later ones leave earlier ones in view
+            stride = max(1, len(curve.x) // 6)
+            style: dict[str, Any] = {"dashes": look.dashes, "linewidth": 2 - slim if is_own else 0.8}
+            style |= {"marker": look.marker, "markersize": 7 - 3.5 * slim, "markerfacecolor": "none"}
+            (drawn[name],) = axes.plot(curve.x, mean, color=look.colour, markevery=(place % stride, stride), **style)
+            if is_own:
+                axes.fill_between(curve.x, low, high, color=look.colour, alpha=0.15, linewidth=0)
+            if len(curve.x) == 1:  # a band of one point has no width
+                axes.vlines(curve.x, low, high, color=look.colour, alpha=0.4, linewidth=3)
+        places = sorted({x for curve in curves.values() for x in curve.x})
+        if all(type(x) is int for x in places):
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+            if len(places) <= 6 and np.diff(places).min(initial=10**12) >= 0.1 * np.ptp(places):
+                axes.set_xticks(places)
+        axes.set_xlabel(wrapped(self.x_label, LETTERS))
+        self._fit_to_models(axes, curves)
+        return drawn
+
+    def _fit_to_models(self, axes: Axes, curves: Mapping[str, Curve]) -> None:
+        """A reference row may leave the panel, where fitting it in would flatten the models' curves."""
+        tops = {name: np.nan_to_num(curve.arrays()[0]).max() for name, curve in curves.items()}
+        own = max((np.nan_to_num(c.arrays()).max() for n, c in curves.items() if n not in self.references), default=0)
+        if own > 0 and (above := [name for name in tops if tops[name] > HEADROOM * own]):
+            axes.set_ylim(0, HEADROOM * own)
+            lines = "\n".join(f"↑ {name} reaches {tops[name]:.2g}" for name in above)
+            box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 2}
+            axes.text(0.02, 0.98, literal(lines), transform=axes.transAxes, va="top", fontsize=6, color=_GREY, bbox=box)
+
+    def _draw_dots(self, axes: Axes, curves: Mapping[str, Curve], lines: Mapping[str, int]) -> None:
+        """Each name stands above its dot, in so many `lines`."""
+        place = 0.0
         for name, curve in curves.items():
-            x = curve.x if all(type(x) in (int, float) for x in curve.x) else list(map(literal, curve.x))
-            (mean, low, high), colour = curve.arrays(), solid.get(name, _GREY)
-            look = (
-                {"ls": dashed[name], "lw": 1} if name in dashed else {"marker": "o" if len(x) < 12 else "", "ms": 3.5}
-            )
-            (lines[name],) = axes.plot(x, mean, color=colour, label=name, **look)
-            if name in solid:
-                axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
-            if len(x) == 1:  # a band of one point has no width
-                axes.vlines(x, low, high, color=colour, alpha=0.4, linewidth=3)
-            if all(type(x) is int for x in curve.x):
-                axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.set_xlabel(fill(literal(x_label), 40))
-        _fit_to_models(axes, curves, references)
-    if len(lines) > 1:
-        columns = min(2, len(panels))
-        figure.set_figheight(PANEL_HEIGHT + 0.22 * -(-len(lines) // columns))
-        labels = list(map(literal, lines))
-        figure.legend(list(lines.values()), labels, loc="outside lower center", ncols=columns, frameon=False)
-    return figure
-
-
-def dots_figure(panels: Mapping[str, Mapping[str, Mapping[str, Any]]]) -> Figure:
-    """A panel per title, with a row per name: its score's mean as a dot, and the interval as a bar."""
-    colour_of = colours(next(iter(panels.values())))
-    figure, row = _panels(panels, 0.9 + 0.45 * len(colour_of))
-    for axes, scores in zip(row, panels.values(), strict=True):
-        for place, (name, score) in enumerate(scores.items()):
-            mean, low, high = Curve([name], [score]).arrays()[:, 0]
-            axes.plot([mean], [place], "o", color=colour_of[name], markersize=5)
-            axes.plot([low, high], [place, place], "|-", color=colour_of[name], markersize=8)
-            caption = axes.text(0, place - 0.22, literal(name), transform=axes.get_yaxis_transform(), fontsize=9)
-            caption.set(in_layout=False, clip_on=True)  # a long name must not squeeze the panel
-        axes.set(ylim=(len(scores) - 0.5, -0.75), yticks=[])
+            (mean, low, high), colour = curve.arrays()[:, 0], self.looks[name].colour
+            place += lines[name] + 1.2
+            axes.plot([mean], [place], "o", color=colour, markersize=4)
+            axes.plot([low, high], [place, place], "|-", color=colour, markersize=6)
+            above = {"transform": axes.get_yaxis_transform(), "va": "bottom", "in_layout": False}
+            axes.text(0, place - 0.4, wrapped(name, LETTERS), None, **above)
+        axes.set(ylim=(place + 0.6, 0.4), yticks=[])
         axes.spines["left"].set_visible(False)
         axes.xaxis.set_major_locator(MaxNLocator(4))
-    return figure
-
-
-def figure_image(figure: Figure) -> Image.Image:
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-
-
-def panel_urls(figure: Figure) -> list[str]:
-    """Each panel as a PNG of its own, without the legend, so that a page can stack them."""
-    image = figure_image(figure)
-    lefts, bottoms, rights, tops = np.array([axes.get_tightbbox().extents for axes in figure.axes]).T  # type: ignore[union-attr]
-    upper, lower = image.height - tops.max() - 2, image.height - bottoms.min() + 2
-    return [
-        data_url(image.crop((left - 2, upper, right + 2, lower))) for left, right in zip(lefts, rights, strict=True)
-    ]
-
-
-def legend_of(figure: Figure) -> list[LegendEntry]:
-    """What the legend of a `curves_figure` lists, for a page to set as text."""
-    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.lines} if figure.legends else {}
-    return [
-        LegendEntry(name, to_hex(one.get_color()), _DASHES[str(one.get_linestyle())]) for name, one in lines.items()
-    ]

@@ -66,6 +66,10 @@ def flag_text(result: Result) -> str:
     return f"none ({missing} check{'s' * (missing > 1)} not made)" if missing else "none"
 
 
+def flagged_name(name: str, result: Result) -> str:
+    return f"{name} (flagged)" if result.flags else name
+
+
 def not_made_sentence(result: Result) -> str:
     """Empty if every check was made."""
     return f"These checks were not made: {'; '.join(result.checks_not_made)}." if result.checks_not_made else ""

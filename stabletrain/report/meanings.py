@@ -129,7 +129,7 @@ def _fault(text: str, name: str) -> Meaning:
     return Meaning(text, f"0 is right; flagged beyond {LIMITS[name]:g}")
 
 
-_CHECKS = {
+CHECKS = {
     "speed": _share_of_real("How fast the picture moves", LIMITS["slow"], LIMITS["fast"]),
     "change": _share_of_real("The steps in which anything moves, beyond noise and flicker", LIMITS["still"]),
     "continuity": Meaning(
@@ -147,12 +147,6 @@ _CHECKS = {
     "colour_shift": _fault("The largest drift of a mean colour, on a scale from -1 to 1.", "colour_shift"),
     "glitch": _fault("How much worse b or c follows from the frame before than other frames do.", "glitch"),
 }
-
-
-def check_meaning(title: str) -> Meaning:
-    """Of a row of `check_rows`, such as `Speed back` or `Long runs: detail`."""
-    name = title.rpartition(": ")[2].lower().replace(" ", "_")
-    return _CHECKS.get(name.partition("_")[0] if name.startswith(("speed_", "change_")) else name, _UNKNOWN)
 
 
 LOOPNAV_COLUMNS = {

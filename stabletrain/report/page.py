@@ -14,7 +14,6 @@ from stabletrain.evaluation.result import Result
 from stabletrain.report import formatting, meanings
 from stabletrain.report.curves import colours
 from stabletrain.report.players import further_players, opening_players, worst_players
-from stabletrain.report.plots import save_figure
 from stabletrain.report.sections import Section
 from stabletrain.report.text import references_of, scope_sentence, score_doubts
 from stabletrain.report.verdict import Verdict, before_and_after, ranked, run_verdict
@@ -105,11 +104,6 @@ def write_page(
     verdict: Verdict | None = None,
     rows: Mapping[str, Result] | None = None,
 ) -> None:
-    """The page, and beside it a PDF of each of its pictures.
-
-    `verdict` is by default that of a run's `results`. Where these are pooled, `rows` are the pools.
-    """
-    for stem, figure in (section.pdf for section in sections if section.pdf and (section.image or section.panels)):
-        save_figure(figure, path.parent / f"{stem}.pdf")
+    """`verdict` is by default that of a run's `results`. Where these are pooled, `rows` are the pools."""
     scored = _scored(results, rows or results) if results else None
     publish_text(path, render_page(title, verdict or run_verdict(results), sections, notes, details, scored))

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 from einops import rearrange
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
+
+from stabletrain.report.lettering import font, spelt
 
 STRIP_FRAMES = 9
 TILE_WIDTH = 112  # at least; small frames are enlarged without smoothing
@@ -39,28 +41,33 @@ class Sheet:
     rows: Mapping[str, np.ndarray]
     footers: list[str]
 
+    def urls(self) -> dict[str, list[str]]:
+        """Each frame as a picture of its own, for a page."""
+        return {caption: [sprite_url(frame[None]) for frame in frames] for caption, frames in self.rows.items()}
+
     def image(self) -> Image.Image:
         rows, footers = self.rows, self.footers
         height, width = next(iter(rows.values())).shape[2:]
         factor = -(-TILE_WIDTH // width)
         across, down = width * factor + _GAP, height * factor + _LINE
         image = Image.new("RGB", (max(map(len, rows.values())) * across - _GAP, len(rows) * down + _LINE), "white")
-        draw, font = ImageDraw.Draw(image), ImageFont.load_default(13)
+        draw = ImageDraw.Draw(image)
         for column, footer in enumerate(footers):
-            draw.text((column * across, len(rows) * down + 3), footer, "dimgray", font)
+            draw.text((column * across, len(rows) * down + 3), footer, "dimgray", font(12))
         for row, (caption, frames) in enumerate(rows.items()):
-            draw.text((0, row * down + 3), caption, "black", font)
+            draw.text((0, row * down + 3), spelt(caption), "black", font(12))
             for column, frame in enumerate(_enlarged(frames, factor)):
                 image.paste(Image.fromarray(frame), (column * across, row * down + _LINE))
         return image
 
 
 def film_sheet(videos: Mapping[str, np.ndarray], turn: int | None = None) -> Sheet:
-    """A captioned row for each loop: its real first frame, the turning point in the middle, its last frame."""
+    """A captioned row for each loop: its real first frame, its last beside that, and then the way between them."""
     count = len(next(iter(videos.values())))
     turn = turn or count // 2
     legs = [np.linspace(first, last, STRIP_FRAMES // 2 + 1) for first, last in ((0, turn), (turn, count - 1))]
     times = np.unique(np.concatenate(legs).round().astype(int))
+    times = np.r_[0, count - 1, times[1:-1]]
     names = {0: "a: real start", turn: "b: turn back", count - 1: "c: return"}
     return Sheet({name: video[times] for name, video in videos.items()}, [names.get(t, f"step {t}") for t in times])
 
@@ -91,7 +98,7 @@ def side_by_side(frames: Mapping[str, np.ndarray], step: int) -> np.ndarray:
         panel = Image.new("RGB", (size[0], image.height), "white")
         panel.paste(Image.fromarray(frame.transpose(1, 2, 0)).resize(size, Image.Resampling.NEAREST), (0, 2 * _LINE))
         caption = f"{name}, {f'step {step}' if step else 'real frame'}"
-        ImageDraw.Draw(panel).text((gap, 8), caption, "black", ImageFont.load_default(20))
+        ImageDraw.Draw(panel).text((gap, 8), spelt(caption), "black", font(18))
         image.paste(panel, (column * (size[0] + gap), 0))
     return np.array(image)
 

@@ -1,5 +1,8 @@
 """The figures of a report."""
 
+import base64
+import io
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,61 +10,68 @@ from typing import Any
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from stabletrain.evaluation.result import Part, Result
-from stabletrain.report.curves import Curve, curves_figure, dots_figure, literal
-from stabletrain.report.formatting import label
-from stabletrain.report.pictures import Sheet
+from stabletrain.report.curves import COLUMN, Curve, Plot
+from stabletrain.report.formatting import flagged_name, label
+from stabletrain.report.lettering import literal, spelt
+from stabletrain.report.pictures import STRIP_FRAMES, Sheet
 from stabletrain.storage.outputs import publishing
 
 
-def length_figure(results: Mapping[str, Result]) -> Figure:
+def _marked(results: Mapping[str, Result]) -> dict[str, Result]:
+    """A figure travels without its table, so its names carry the flags."""
+    return {flagged_name(name, result): result for name, result in results.items()}
+
+
+def length_plot(results: Mapping[str, Result]) -> Plot:
     """The paper's Figure 5: discrepancy, dynamics and WS against N. With one length, each result is a row."""
     first = next(iter(results.values()))
     name, lengths = first.ws_names[0], sorted(first.record["protocol"]["lengths"])
 
     def curves(part: Part | None) -> dict[str, Curve]:
-        scores = {run: [r.record["by_length"][str(n)][name] for n in lengths] for run, r in results.items()}
+        scores = {run: [r.record["by_length"][str(n)][name] for n in lengths] for run, r in _marked(results).items()}
         return {run: Curve(lengths, [s[part] if part else s for s in own]) for run, own in scores.items()}
 
     panels = {"Discrepancy d(a,c)": curves("discrepancy"), "Dynamics": curves("dynamics"), label(name): curves(None)}
     if len(lengths) > 1:
-        return curves_figure(panels, "N, steps out")
-    return dots_figure({title: {run: one.scores[0] for run, one in own.items()} for title, own in panels.items()})
+        return Plot(panels, "N, steps out")
+    return Plot.of_dots({title: {run: one.scores[0] for run, one in own.items()} for title, own in panels.items()})
 
 
-def path_figure(results: Mapping[str, Result], references: Mapping[str, Result] | None = None) -> Figure | None:
+def path_plot(results: Mapping[str, Result], references: Mapping[str, Result] | None = None) -> Plot | None:
     """The error at each step: against the outward frame at the same pose, and against the true frame."""
     panels: dict[str, dict[str, Curve]] = {}
     turn, references = next(iter(results.values())).turn, references or {}
-    for run, result in {**results, **references}.items():
+    for run, result in {**_marked(results), **references}.items():
         for kind, first in (("way_back_", turn + 1), ("truth_", 1)):
             if name := next((name for name in result.paths if name.startswith(kind)), None):
                 curve = result.paths[name]["curve"]
                 panels.setdefault(label(name), {})[run] = Curve(list(range(first, first + len(curve))), curve)
-    return curves_figure(panels, "step", references) if panels else None
+    return Plot(panels, "step", references) if panels else None
 
 
-def horizon_figure(results: Mapping[str, Result], references: Mapping[str, Result] | None = None) -> Figure:
+def horizon_plot(results: Mapping[str, Result], references: Mapping[str, Result] | None = None) -> Plot:
     """A replay's error at each step, by its first distance that is taken at every step."""
-    paths, rows = next(iter(results.values())).paths, {**results, **(references or {})}
+    paths, rows = next(iter(results.values())).paths, {**_marked(results), **(references or {})}
     distance = next(name.removeprefix("seen_") for name in paths if name.startswith("seen_"))
     wanted = (f"replay_{distance}", f"seen_{distance}", f"unseen_{distance}", "misalignment")
     names = [name for name in wanted if name in paths and all(name in one.scores for one in results.values())]
     steps = list(range(1, len(paths[names[0]]["curve"]) + 1))
     panels = {label(n): {run: Curve(steps, r.paths[n]["curve"]) for run, r in rows.items()} for n in names}
-    return curves_figure(panels, "step", references or ())
+    return Plot(panels, "step", references or ())
 
 
-def drift_figure(results: Mapping[str, Result]) -> Figure | None:
+def drift_plot(results: Mapping[str, Result]) -> Plot | None:
     """KID at each step of a replay's long runs, beside that of the recorded frames."""
-    drifts = {run: result.record["drift"] for run, result in results.items() if "drift" in result.record}
+    drifts = {run: result.record["drift"] for run, result in _marked(results).items() if "drift" in result.record}
     if not drifts:
         return None
     first = next(iter(drifts.values()))
     curves = {run: Curve(drift["steps"], drift["curve"]) for run, drift in drifts.items()}
     real = {"Real against real": Curve(first["steps"], first["real_curve"])}
-    return curves_figure({"KID": curves | real}, "step", real)
+    return Plot({"KID": curves | real}, "step", real)
 
 
 def _heat_map(finding: Mapping[str, Any]) -> Figure:
@@ -86,10 +96,10 @@ def finding_figures(result: Result) -> dict[str, Figure]:
 
 
 def sheet_figure(sheet: Sheet) -> Figure:
-    """Film strips for a PDF, in which captions stay text and every pixel stays as it is. Lengths are in inches."""
+    """Film strips across two columns, in which captions stay text and pixels stay sharp. Lengths are in inches."""
     height, width = next(iter(sheet.rows.values())).shape[2:]
     gap, line = max(1, width // 40), 0.2
-    pixel = 0.8 / width
+    pixel = 2 * COLUMN / max(STRIP_FRAMES, *map(len, sheet.rows.values())) / width
     across, down = (width + gap) * pixel, height * pixel + line
     size = max(map(len, sheet.rows.values())) * across, len(sheet.rows) * down + line
     figure = Figure(size)
@@ -105,7 +115,25 @@ def sheet_figure(sheet: Sheet) -> Figure:
     return figure
 
 
+def _write(figure: Figure, file: Path | io.BytesIO, kind: str) -> None:
+    """Text stays text: TrueType in a PDF, which publishers ask for. There is no date, so the same figure repeats."""
+    style: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "stabletrain"}
+    typed = {} if kind == "svg" else {text: text.get_text() for text in figure.findobj(Text)}
+    with rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # an SVG's viewer has them
+        for text, words in typed.items():
+            text.set_text(spelt(words))
+        figure.savefig(file, format=kind, metadata={"Date" if kind == "svg" else "CreationDate": None})
+        for text, words in typed.items():
+            text.set_text(words)
+
+
 def save_figure(figure: Figure, path: Path) -> None:
-    """As PNG or PDF, by the suffix. A PDF has TrueType fonts, which publishers ask for, and no date."""
-    with publishing(path) as partial, rc_context({"pdf.fonttype": 42}):
-        figure.savefig(partial, format=path.suffix[1:], metadata={"CreationDate": None})
+    """As PDF, SVG or PNG, by the suffix."""
+    with publishing(path) as partial:
+        _write(figure, partial, path.suffix[1:])
+
+
+def figure_url(figure: Figure) -> str:
+    _write(figure, buffer := io.BytesIO(), "svg")
+    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

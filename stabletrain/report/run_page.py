@@ -2,30 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from stabletrain.config.schema import Config
 from stabletrain.evaluation.result import SCORES, Result
 from stabletrain.report import loopnav, meanings
-from stabletrain.report.curves import Curve, curves_figure
-from stabletrain.report.formatting import label, unit_of
+from stabletrain.report.curves import Curve, Plot
+from stabletrain.report.formatting import label, listed, number_text, unit_of
 from stabletrain.report.page import write_page
-from stabletrain.report.plots import length_figure
+from stabletrain.report.plots import length_plot
 from stabletrain.report.sections import (
+    FIGURES,
     Section,
-    figure_section,
     finding_sections,
     honesty_sections,
+    plot_section,
     score_terms,
     write_strips,
 )
 from stabletrain.report.text import CHANGE, named_rows, print_scores, reference_table, rows_with_changes, scope_sentence
+from stabletrain.report.verdict import run_verdict
 from stabletrain.storage.outputs import withdraw
 from stabletrain.storage.run_folders import REPORT, locked, write_config, write_marker
-from stabletrain.utils.terminal import process_rank, say
+from stabletrain.utils.terminal import doing, process_rank, say
 
 
 def _curve(rows: Sequence[dict[str, Any]], name: str) -> dict[str, Curve]:
+    rows = [row for row in rows if name in row]
     scores = [{"mean": row[name], "ci95": [row.get(f"{name}_low"), row.get(f"{name}_high")]} for row in rows]
     return {"": Curve([row["step"] for row in rows], scores)}
 
@@ -50,29 +54,45 @@ def _score_sections(out: Path, results: Mapping[str, Result], curve: Sequence[di
             "Lower is better, and bands are 95% intervals. These are the validation episodes, which pick the best "
             "checkpoint. All other scores here are of the test episodes."
         )
+        if flagged := [f"{row['step']:,}" for row in curve if row.get("flagged")]:
+            text += f" The model was flagged at step{'s' * (len(flagged) > 1)} {listed(flagged)}."
         title = f"{meanings.TITLES[first.kind]} in training"
-        sections.append(figure_section(title, text, "validation", curves_figure(panels, "training step")))
+        sections.append(plot_section(out, title, text, "validation", Plot(panels, "training step")))
     if len(first.record["by_length"]) > 1:
-        sections.append(figure_section("Against loop length", meanings.PARTS, "loop-length", length_figure(results)))
-    return [*sections, *honesty_sections(results), *write_strips(out, results), *finding_sections(last)]
+        sections.append(plot_section(out, "Against loop length", meanings.PARTS, "loop-length", length_plot(results)))
+    return [*sections, *honesty_sections(out, results), *write_strips(out, results), *finding_sections(out, last)]
 
 
+def _training_section(out: Path, training: Sequence[dict[str, Any]], validation: Sequence[dict[str, Any]]) -> Section:
+    titles = {"loss": "Loss", "gradient_norm": "Gradient norm", "lr": "Learning rate"}
+    panels = {title: _curve(training, name) for name, title in titles.items() if name in training[-1]}
+    if validation and "held_out_loss" in validation[-1]:
+        panels["Held-out loss"] = _curve(validation, "held_out_loss")
+    panels["Samples per second"] = _curve(training, "samples_per_second")
+    losses, quarter = [row["loss"] for row in training], max(1, len(training) // 4)
+    first, last = fmean(losses[:quarter]), fmean(losses[-quarter:])
+    text = "The loss is the error in denoising training frames, with any terms that the recipe and its methods add."
+    if len(losses) > 1:
+        text += f" It {'rose' if last > first else 'fell'} from about {number_text(first)} to {number_text(last)}."
+    if last > first:
+        text += " A critic that learns, a term on a schedule or longer rollouts can raise it while the model improves."
+    text += " It says little about stability, so go by the scores."
+    return plot_section(out, "Training", text, "training", Plot(panels, "training step"))
+
+
+@doing("Writing the report")
 def write_run_report(
     out: Path, config: Config, results: Mapping[str, Result], rows: Sequence[dict[str, Any]], notes: list[str]
 ) -> None:
     """`rows` are those of metrics.jsonl. Without `results`, there is only the training curve."""
     training, validation = ([row for row in rows if row["kind"] == kind] for kind in ("train", "validation"))
-    withdraw(out, "*.png", "*.pdf")
+    withdraw(out, *FIGURES)
     sections = _score_sections(out, results, validation) if results else []
-    if training:
-        titles = {"loss": "Loss", "lr": "Learning rate", "samples_per_second": "Samples per second"}
-        panels = {title: _curve(training, name) for name, title in titles.items()}
-        text = "The loss is the error in denoising training frames. It is noisy, and says little about stability."
-        sections.append(figure_section("Training", text, "training", curves_figure(panels, "training step")))
+    sections += [_training_section(out, training, validation)] if training else []
     if config.eval.loopnav:
         notes = [*notes, f"LoopNav's scores are in {loopnav.PAGE}, beside this page."]
     details = config.model_dump(exclude=set() if training else {"train", "wandb"})
-    write_page(out / REPORT, out.absolute().name, sections, results, notes, details)
+    write_page(out / REPORT, out.absolute().name, sections, results, notes, details, run_verdict(results, rows))
 
 
 def _begin(out: Path, command: str, config: Config) -> None:

@@ -3,19 +3,33 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from matplotlib.figure import Figure
 
 from stabletrain.evaluation.result import FIRST_LOOPS, Result
 from stabletrain.report import meanings
-from stabletrain.report.curves import LegendEntry, figure_image, legend_of, panel_urls
+from stabletrain.report.checks import check_table
+from stabletrain.report.curves import Look, Plot
 from stabletrain.report.formatting import label, unit_of
 from stabletrain.report.meanings import Meaning
-from stabletrain.report.pictures import Sheet, data_url, film_sheet, step_sheet
-from stabletrain.report.plots import drift_figure, finding_figures, horizon_figure, path_figure, sheet_figure
-from stabletrain.report.text import check_rows, references_of
-from stabletrain.storage.outputs import publishing
+from stabletrain.report.pictures import Sheet, film_sheet, step_sheet
+from stabletrain.report.plots import (
+    drift_plot,
+    figure_url,
+    finding_figures,
+    horizon_plot,
+    path_plot,
+    save_figure,
+    sheet_figure,
+)
+from stabletrain.report.tables import csv_table
+from stabletrain.report.text import references_of
+from stabletrain.storage.outputs import publish_text, publishing
+
+VECTOR = ("pdf", "svg")
+FIGURES = ("*.png", "*.pdf", "*.svg", "*.csv")
 
 
 @dataclass
@@ -26,25 +40,37 @@ class Section:
     """A table; the first row is its header."""
     bold: set[tuple[int, int]] = field(default_factory=set)
     """(row, column) in `rows`."""
-    image: str = ""
-    """The data URL of a picture that keeps its size, and scrolls on a narrow screen."""
-    pdf: tuple[str, Figure] | None = None
-    """The same picture as a figure, and the stem of its file beside the page."""
     terms: Mapping[str, Meaning] = field(default_factory=dict)
     """What the table's rows and columns mean, by their titles."""
     panels: list[str] = field(default_factory=list)
     """The data URLs of a figure's panels, which stand side by side if there is room."""
-    legend: list[LegendEntry] = field(default_factory=list)
+    legend: Mapping[str, Look] = field(default_factory=dict)
+    sheet: Sheet | None = None
+    files: list[str] = field(default_factory=list)
+    """The names of the files beside the page that hold its figure."""
 
 
-def figure_section(title: str, text: str, stem: str | None, figure: Figure) -> Section:
-    """With a `stem`, the figure is also written as a PDF beside the page."""
-    pdf = (stem, figure) if stem else None
-    return Section(title, text, pdf=pdf, panels=panel_urls(figure), legend=legend_of(figure))
+def _publish(out: Path, stem: str, figure: Figure, numbers: list[list[Any]], kinds: tuple[str, ...]) -> list[str]:
+    for kind in kinds:
+        save_figure(figure, out / f"{stem}.{kind}")
+    if numbers:
+        publish_text(out / f"{stem}.csv", csv_table(numbers))
+    return [f"{stem}.{kind}" for kind in (*kinds, *["csv"] * bool(numbers))]
 
 
-def _sheet_section(title: str, text: str, stem: str, sheet: Sheet) -> Section:
-    return Section(title, text, image=data_url(sheet.image()), pdf=(stem, sheet_figure(sheet)))
+def panel_urls(plot: Plot) -> list[str]:
+    return [figure_url(plot.figure(title)) for title in plot.panels]
+
+
+def plot_section(out: Path, title: str, text: str, stem: str, plot: Plot, kinds: tuple[str, ...] = VECTOR) -> Section:
+    """The figure and its numbers are also written beside the page."""
+    panels = panel_urls(plot)
+    files = _publish(out, stem, plot.figure(), plot.rows(), kinds) if panels else []
+    return Section(title, text, panels=panels, legend=plot.legend, files=files)
+
+
+def _sheet_section(out: Path, title: str, text: str, stem: str, sheet: Sheet) -> Section:
+    return Section(title, text, sheet=sheet, files=_publish(out, stem, sheet_figure(sheet), [], ("pdf",)))
 
 
 def write_strips(out: Path, results: Mapping[str, Result], loops: int = FIRST_LOOPS) -> list[Section]:
@@ -60,18 +86,23 @@ def write_strips(out: Path, results: Mapping[str, Result], loops: int = FIRST_LO
         text = "Each model's row should show what the recording does."
     else:
         sheet = film_sheet(videos, first.turn)
-        text = "In a stable world, a row's last frame, at the far right, is like its first."
+        text = "In a stable world, a row's first two frames are alike: the start and the return. The way follows."
     with publishing(out / "strips.png") as partial:
         sheet.image().save(partial, "png")
-    return [_sheet_section("Film strips", text, "strips", sheet)]
+    return [_sheet_section(out, "Film strips", text, "strips", sheet)]
 
 
-def finding_sections(result: Result) -> list[Section]:
+def finding_sections(out: Path, result: Result) -> list[Section]:
     """What its methods have learned."""
     sections = []
     for key, figure in finding_figures(result).items():
-        finding, pdf = result.heat_maps[key], (f"finding-{quote(key, safe='')}", figure)
-        sections.append(Section(finding["title"], finding["text"], image=data_url(figure_image(figure)), pdf=pdf))
+        finding = result.heat_maps[key]
+        numbers = [
+            ["", *finding["columns"]],
+            *([row, *own] for row, own in zip(finding["rows"], finding["values"], strict=True)),
+        ]
+        files = _publish(out, f"finding-{quote(key, safe='')}", figure, numbers, VECTOR)
+        sections.append(Section(finding["title"], finding["text"], panels=[figure_url(figure)], files=files))
     return sections
 
 
@@ -86,41 +117,45 @@ def score_terms(results: Mapping[str, Result]) -> dict[str, Meaning]:
     return terms | {"Flags": Meaning(" ".join(["The checks that failed.", *explained]), "")}
 
 
-def _replay_sections(results: Mapping[str, Result], runs: Mapping[str, Result]) -> list[Section]:
+def _replay_sections(out: Path, results: Mapping[str, Result], runs: Mapping[str, Result]) -> list[Section]:
     text = (
         "The error at each step, where lower is better. Seen before: pixels that a real frame showed, and that have "
         "been out of view since. Never seen: those that none showed. Misalignment is the shift that was forgiven, in "
         f"frame widths. {meanings.CURVES}"
     )
-    sections = [figure_section("Against the horizon", text, "horizon", horizon_figure(results, references_of(results)))]
-    if figure := drift_figure(results):
+    sections = [
+        plot_section(out, "Against the horizon", text, "horizon", horizon_plot(results, references_of(results)))
+    ]
+    if plot := drift_plot(results):
         text = f"Does the picture hold up in a long run? KID: {meanings.score_meaning('kid')}"
-        sections.append(figure_section("Drift", text, "drift", figure))
+        sections.append(plot_section(out, "Drift", text, "drift", plot))
     kept = {name: result.long_runs for name, result in runs.items() if result.long_runs is not None}
     if kept:
         steps = [0, *runs[next(iter(kept))].record["drift"]["steps"]]
         strips = {f"Run {n}: {name}": own[n] for n in range(min(map(len, kept.values()))) for name, own in kept.items()}
         text = "Each row should look like the real world to its end."
-        sections.append(_sheet_section("Long runs", text, "long-runs", step_sheet(strips, steps)))
+        sections.append(_sheet_section(out, "Long runs", text, "long-runs", step_sheet(strips, steps)))
     return sections
 
 
-def honesty_sections(results: Mapping[str, Result], runs: Mapping[str, Result] | None = None) -> list[Section]:
+def honesty_sections(
+    out: Path, results: Mapping[str, Result], runs: Mapping[str, Result] | None = None
+) -> list[Section]:
     """The errors along the way, and what the checks measured.
 
     Where `results` are pooled, checks and frames are those of their `runs`, so that no mean hides a faulty one.
     """
     runs, first = runs or results, next(iter(results.values()))
-    sections = _replay_sections(results, runs) if first.kind == "replay" else []
-    if figure := path_figure(results, references_of(results)):
+    sections = _replay_sections(out, results, runs) if first.kind == "replay" else []
+    if plot := path_plot(results, references_of(results)):
         text = (
             "WS looks at three frames, and these curves at the rest. Way back compares each returning frame with the "
             "model's own outward frame at that pose. Against the truth, where the true frames are known, compares "
             f"each with what really is there. Lower is better. {meanings.CURVES}"
         )
-        sections.append(figure_section("Along the way", text, "along-the-way", figure))
-    if rows := check_rows(runs):
-        text = f"The measures behind the flags, as means over the {unit_of(first)}s."
-        terms = {title: meanings.check_meaning(title) for title, *_ in rows[1:]}
+        sections.append(plot_section(out, "Along the way", text, "along-the-way", plot))
+    rows, terms = check_table(runs)
+    if terms:
+        text = f"What the checks measured, as means over the {unit_of(first)}s. Each flag stands beside its cause."
         sections.append(Section("Checks", text, rows, terms=terms))
     return sections

@@ -4,10 +4,11 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 Bold = set[tuple[int, int]]
+_DAGGER = r"$^\dagger$"
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -73,14 +74,21 @@ def latex_text(text: str) -> str:
     return f"{{}}{escaped}" if escaped.startswith(("[", "*")) else escaped  # or the \\ before would take it
 
 
-def latex_table(rows: Sequence[Sequence[str]], bold: Bold) -> str:
-    """A `tabular` that needs no package."""
+def latex_table(rows: Sequence[Sequence[str]], bold: Bold, flagged: Collection[int] = ()) -> str:
+    """A `tabular` that needs no package. The names of the `flagged` rows have a dagger, which a last line explains."""
     lines = [
         " & ".join(
-            f"\\textbf{{{latex_text(cell)}}}" if (r, c) in bold else latex_text(cell) for c, cell in enumerate(row)
+            (f"\\textbf{{{latex_text(cell)}}}" if (r, c) in bold else latex_text(cell))
+            + _DAGGER * (r in flagged and not c)
+            for c, cell in enumerate(row)
         )
         + r" \\"
         for r, row in enumerate(rows)
     ]
+    meaning = (
+        rf"\multicolumn{{{len(rows[0])}}}{{l}}{{{_DAGGER} Failed a check, so its scores are no evidence of memory.}} \\"
+    )
     begin = f"\\begin{{tabular}}{{l{'c' * (len(rows[0]) - 1)}}}"
-    return "\n".join([begin, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""])
+    return "\n".join(
+        [begin, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", *[meaning] * bool(flagged), r"\end{tabular}", ""]
+    )

@@ -1,12 +1,12 @@
 """Results as rows and lines of text, and the summary that the terminal shows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from textwrap import fill
+from typing import Any
 
 from rich import box
 from rich.table import Table
 
-from stabletrain.evaluation.record import Scores
 from stabletrain.evaluation.result import Result
 from stabletrain.report import meanings
 from stabletrain.report.formatting import INTERVAL, cell, cell_parts, flag_text, label, score_text
@@ -85,23 +85,6 @@ def reference_table(results: Mapping[str, Result]) -> list[list[str]]:
     names = [*first.headlines, *(name for name in first.paths if name.startswith("before_last_")), *regions]
     body = [[row, *(cell(r.paths | r.scores, name) for name in names), flag_text(r)] for row, r in rows.items()]
     return [["Reference", *map(label, names), "Flags"], *body] if body else []
-
-
-def _check_cell(measures: Scores, name: str) -> str:
-    """The mean alone, which is what the flags go by. Version 0.1 stored intervals too."""
-    if name not in measures or measures[name]["mean"] is None:
-        return "not made"
-    return score_text({**measures[name], "ci95": None})
-
-
-def check_rows(results: Mapping[str, Result]) -> list[list[str]]:
-    """What the checks measured, at the headline length."""
-    own = [result.record.get("checks", {}).get(str(result.length), {}) for result in results.values()]
-    for row, result in enumerate(results.values()):
-        own[row] = own[row] | {f"long runs: {name}": measure for name, measure in result.drift_checks.items()}
-    names = dict.fromkeys(name for measures in own for name in measures)
-    body = [[name.replace("_", " ").capitalize(), *(_check_cell(measures, name) for measures in own)] for name in names]
-    return [["", *results], *body] if body else []
 
 
 def scope_sentence(result: Result) -> str:
@@ -194,7 +177,7 @@ def print_conclusion(results: Mapping[str, Result], notes: Iterable[str], verdic
         print_verdict(verdict)
 
 
-def print_scores(results: Mapping[str, Result], notes: Iterable[str]) -> None:
+def print_scores(results: Mapping[str, Result], notes: Iterable[str], log: Sequence[Mapping[str, Any]] = ()) -> None:
     """The summary of a run or an evaluation. Errors along the way are left to the report if the loop is the paper's."""
     first, rows = next(iter(results.values())), [["", "Better", *results]]
     hidden = set() if "loop" in first.record["protocol"] else {*map(label, first.paths.keys() - first.scores.keys())}
@@ -206,4 +189,4 @@ def print_scores(results: Mapping[str, Result], notes: Iterable[str]) -> None:
     if references := reference_table(results):
         shown = [column for column, title in enumerate(references[0]) if title not in hidden]
         print_score_table([[row[column] for column in shown] for row in references])
-    print_conclusion(results, notes, run_verdict(results))
+    print_conclusion(results, notes, run_verdict(results, log))

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from stabletrain.evaluation.pooled import COSTS
-from stabletrain.report.curves import Curve, curves_figure, dots_figure
+from stabletrain.report.curves import Curve, Plot
 from stabletrain.report.entries import Entry
-from stabletrain.report.formatting import label
+from stabletrain.report.formatting import flagged_name, label
 from stabletrain.utils.local_paths import without_folders
 
 _COST_TITLES = dict(zip(COSTS, ("Seconds per generated frame", "Seconds of training"), strict=True))
@@ -54,15 +52,18 @@ def _measures(entries: Sequence[Entry]) -> dict[str, list[Mapping[str, Any]]]:
     return measures
 
 
-def _figure(key: str, entries: Sequence[Entry], settings: Sequence[Settings]) -> Figure | None:
+def _plot(key: str, entries: Sequence[Entry], settings: Sequence[Settings]) -> Plot | None:
     """None if `key` varies only together with another, so that its own effect cannot be seen."""
     others, measures = [other for other in _varying(settings) if other != key], _measures(entries)
     names = [", ".join(f"{other}={_value_text(own, other)}" for other in others) for own in settings]
     if len(set(names)) == len(names):
         return None
     if not all(type(own[key]) in (int, float) for own in settings):
-        rows = [f"{_value_text(own, key)}: {entry.name}" for own, entry in zip(settings, entries, strict=True)]
-        return dots_figure({title: dict(zip(rows, scores, strict=True)) for title, scores in measures.items()})
+        rows = [
+            f"{_value_text(own, key)}: {flagged_name(entry.name, entry.result)}"
+            for own, entry in zip(settings, entries, strict=True)
+        ]
+        return Plot.of_dots({title: dict(zip(rows, scores, strict=True)) for title, scores in measures.items()})
     lines: dict[str, list[int]] = {}
     for place in sorted(range(len(entries)), key=lambda place: settings[place][key]):
         lines.setdefault(names[place], []).append(place)
@@ -70,14 +71,14 @@ def _figure(key: str, entries: Sequence[Entry], settings: Sequence[Settings]) ->
         title: {name: Curve([settings[n][key] for n in own], [scores[n] for n in own]) for name, own in lines.items()}
         for title, scores in measures.items()
     }
-    return curves_figure(panels, key)
+    return Plot(panels, key)
 
 
-def setting_figures(entries: Sequence[Entry]) -> dict[str, Figure]:
+def setting_plots(entries: Sequence[Entry]) -> dict[str, Plot]:
     """The headline score and the costs against each key that varies, for the entries that have that key."""
     settings, figures = _settings(entries), {}
     for key in _varying(settings):
         having = [place for place, own in enumerate(settings) if key in own]
-        if figure := _figure(key, [entries[n] for n in having], [settings[n] for n in having]):
+        if figure := _plot(key, [entries[n] for n in having], [settings[n] for n in having]):
             figures[key] = figure
     return figures

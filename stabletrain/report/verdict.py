@@ -1,9 +1,9 @@
 """The answer that a report opens with. It claims a gain only where the paired interval and the checks support one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from stabletrain.evaluation.paired import FEWEST_LOOPS, difference, is_decidable, lead
 from stabletrain.evaluation.pooled import Pooled
@@ -111,17 +111,21 @@ def _too_few(result: Result) -> str:
 def _checks(subject: str, result: Result) -> str:
     if result.flags or not result.is_checked or result.checks_not_made:
         return not_made_sentence(result)
-    return f"{subject} passes every check for cheating and decay."
+    return f"{subject} passes every check for cheating and decay on these {unit_of(result)}s."
 
 
 def _answer(before: Result, after: Result) -> tuple[Tone, str]:
     name = after.headlines[0]
     gain = "predicts recorded play more closely" if after.is_replay else "comes back closer to the view that it left"
     match change(after, before, name):
+        case Change.FLAGGED if after.flags and lead(after, before, name) < 0:
+            return "bad", f"Fine-tuning made the score worse, and the fine-tuned model {_flagged(after)}."
+        case Change.FLAGGED if after.flags and before.is_checked and not before.flags:
+            return "bad", f"No gain can be claimed: the model is worse in that it now {_flagged(after)}."
         case Change.FLAGGED if after.flags:
             return "bad", f"No gain can be claimed: the fine-tuned model {_flagged(after)}."
         case Change.FLAGGED if before.flags:
-            return "unsure", "This run cannot be judged: the score got worse, but from a flagged starting model's."
+            return "unsure", "The score got worse, but from a flagged starting model's, so this run cannot be judged."
         case Change.FLAGGED:
             return "bad", f"No gain can be claimed: {label(name)} is flagged."
         case Change.TOO_FEW | Change.NO_INTERVAL:
@@ -185,10 +189,22 @@ def before_and_after(results: Mapping[str, Result]) -> tuple[Result, Result] | N
     return None
 
 
-def run_verdict(results: Mapping[str, Result]) -> Verdict | None:
-    """Of a training run or of one evaluation. For any other set of results, None."""
+def _with_validation(verdict: Verdict, result: Result, row: Mapping[str, Any]) -> Verdict:
+    """`row` is the last validation row of metrics.jsonl. Its loops are as good a test of the model as any."""
+    names = [key.removeprefix("flag_") for key in row if key.startswith("flag_")]
+    if not row.get("flagged") or (result.flags and {*names} <= {flag["name"] for flag in result.flags}):
+        return verdict
+    said = f"On the validation {unit_of(result)}s it is flagged{f' ({listed(names)})' if names else ''}"
+    return Verdict(
+        "unsure" if verdict.tone == "good" else verdict.tone, f"{verdict.sentence} {said}.", verdict.evidence
+    )
+
+
+def run_verdict(results: Mapping[str, Result], rows: Sequence[Mapping[str, Any]] = ()) -> Verdict | None:
+    """Of a training run, with the `rows` of its metrics.jsonl, or of one evaluation. Otherwise None."""
     if pair := before_and_after(results):
-        return training_verdict(*pair)
+        last = next((row for row in reversed(rows) if row["kind"] == "validation"), {})
+        return _with_validation(training_verdict(*pair), pair[1], last)
     if not results:
         return Verdict("plain", "This run was not scored.", "The command stabletrain evaluate scores its model.")
     return evaluation_verdict(*next(iter(results.items()))) if len(results) == 1 else None

@@ -44,7 +44,7 @@ def _conclude(config: Config, out: Path, run: Prepared, log: TrainingLog) -> Non
         after.add_notes(*notes)
         notes = after.notes
         after.save(out)
-        print_scores(results, before.notes)
+        print_scores(results, before.notes, log.journal.rows)
     write_run_report(out, config, results, log.journal.rows, notes)
     say(f"Model: {out / 'model'}")
     say(f"Report: {out / REPORT}")

@@ -86,7 +86,7 @@ def pixels(image):
 def test_a_mark_in_a_slide_waits_for_rest_and_the_return_is_measured(page, walk):
     press(page, *"wwwwwm", "ArrowLeft", "ArrowLeft", "b")
     expect(page.locator("#place")).to_have_text(BACK)
-    expect(page.locator(".verdict")).to_have_text(["Close to the mark", "Unlike the mark"])
+    expect(page.locator(".verdict")).to_have_text(["Close to the mark", "Lost: unlike the mark"])
     for card, (least, most) in zip(page.locator(".model").all(), [(0, 2), (50, 255)], strict=True):
         gap = np.abs(pixels(card.locator(".now")).astype(int) - pixels(card.locator(".marked"))).mean()
         assert least <= gap <= most
@@ -123,7 +123,9 @@ def test_an_unsaved_walk_is_kept_and_its_video_suits_a_slide(page, walk, cli, wo
     press(page, "n")
     page.get_by_role("button", name="Save it, then").click()
     expect(page.locator("#count")).to_have_text("Step 0")
-    expect(page.locator("#message")).to_contain_text("eval.protocol=walks/walk-1.yaml")
+    press(page, "ArrowRight")
+    expect(page.locator("#count")).to_have_text("Step 1")
+    expect(page.locator("#saved")).to_contain_text("eval.protocol=walks/walk-1.yaml")
     video = list(read_frames(Path("walks/walk-1.mp4")))
     assert len(video) == 4
     assert video[0].shape[2] >= 1280
@@ -132,6 +134,30 @@ def test_an_unsaved_walk_is_kept_and_its_video_suits_a_slide(page, walk, cli, wo
     settings = ["eval.protocol=walks/walk-1.yaml", "eval.episodes=2", "eval.distances=mse", "out=scored"]
     cli("evaluate", world / "model", f"data.path={world / 'store'}", *settings)
     assert scores("scored")["loop"] == {"name": "walk-1", "out": 3, "back": 3}
+
+
+def test_a_saved_protocol_says_which_part_of_the_video_it_is(page, walk):
+    press(page, "ArrowLeft", "ArrowLeft", "ArrowRight", "ArrowRight", *["ArrowRight"] * 3, *["ArrowLeft"] * 3, "v")
+    part = "from the view of step 4 straight to that of step 7, and back"
+    expect(page.locator("#saved")).to_contain_text(f"all 10 steps as walks/walk-1.mp4 and the last loop, {part}")
+    assert part in Path("walks/walk-1.yaml").read_text()
+    assert read_yaml(Path("walks/walk-1.yaml"))["out"] == [["mouse_x_+60"]] * 3
+
+
+def test_a_page_that_is_reloaded_in_a_slide_goes_on(page, walk):
+    address = page.url
+    page.goto("about:blank")
+    walk.step(["KeyW"])
+    page.goto(address)
+    expect(page.locator("#count")).to_have_text("Step 17")
+
+
+@pytest.mark.parametrize("marks_the_smear", [False, True])
+def test_a_grey_smear_is_lost_however_much_worse_the_way_was(page, walk, marks_the_smear):
+    shades = iter([128] * marks_the_smear + [0, 128])
+    walk.viewers[1].world.step = lambda action: torch.full((1, 3, *SIZE), next(shades), dtype=torch.uint8)
+    press(page, *["ArrowLeft", "m"] * marks_the_smear, "ArrowLeft", "b")
+    expect(page.locator(".verdict")).to_have_text(["Close to the mark", "Lost: the picture has faded"])
 
 
 def test_it_follows_another_tab_and_reports_a_stalled_or_restarted_server(page, world, tmp_path):
@@ -161,7 +187,14 @@ def test_it_shows_what_memory_recalls_on_a_suggested_walk(page, tmp_path):
     torch.nn.init.constant_(model.extensions["memory"].from_features.bias[:1], 1)  # it trusts real frames
     save_model(model, tmp_path / "model")
     with serving([tmp_path / "model"], tmp_path / "data", tmp_path) as server:
-        visit(page, server).get_by_role("button", name="Look away and back").click()
+        visit(page, server).wait_for_function("[...document.images].every(one => one.src && one.complete)")
+        assert page.evaluate("Promise.all([...document.images].map(one => one.decode())).then(() => true)")
+        mark, now = (page.locator(name).bounding_box() for name in (".marked", ".now"))
+        assert [mark[key] for key in ("y", "width", "height")] == pytest.approx(
+            [now[k] for k in ("y", "width", "height")], abs=1
+        )
+        expect(page.get_by_text("Turn for 16 steps, then return.")).to_be_visible()
+        page.get_by_role("button", name="Look away and back").click()
         expect(page.locator("#place")).to_have_text(BACK)
         assert np.argmax(server.walk.actions, axis=1).tolist() == [0] * 16 + [1] * 16
         recalled, viewer = pixels(page.locator(".recalled")), server.walk.viewers[0]

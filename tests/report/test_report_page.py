@@ -1,6 +1,7 @@
 """Reports in a real browser, at the widths of a desktop and a phone."""
 
 import io
+import re
 import shutil
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from PIL import Image
 from support import scores
 
-from stabletrain.config.resolve import parse_overrides, resolve_recipe
+from stabletrain.config.resolve import merge, parse_overrides, resolve_recipe
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.saved_models import evaluation_config, score_saved_model
 from stabletrain.report import meanings
@@ -16,21 +17,21 @@ from stabletrain.report.comparison import compare
 from stabletrain.report.loopnav import write_loopnav
 from stabletrain.report.run_page import write_evaluation, write_run_report
 from stabletrain.training.run import train
+from stabletrain.utils.files import read_json, write_json
 
 expect = pytest.importorskip("playwright.sync_api").expect
 ODD = "<script>window.hacked=1"
+LONG = "a-very-long-name-of-a-run-" * 4
+NAMES = [f"{LONG}1", f"{LONG}2", "記憶あり", "記憶なし", "Память $x$"]
 BEFORE, AFTER = "Before (step 0)", "After (step 6)"
 
 
-def copy_with(run, name, **replacements):
-    """A copy of a run whose config.yaml has other values for these keys."""
-    config = shutil.copytree(run, run.parent / name) / "config.yaml"
-    lines = config.read_text().splitlines()
-    for key, value in replacements.items():
-        place = next(place for place, line in enumerate(lines) if line.lstrip().startswith(f"{key}:"))
-        lines[place] = f"{lines[place].partition(':')[0]}: {value}"
-    config.write_text("\n".join(lines))
-    return config.parent
+def copy_with(run, name, *words):
+    """A copy of a run that was launched with other settings."""
+    marker = shutil.copytree(run, run.parent / name) / "run.json"
+    stored = read_json(marker)
+    write_json(marker, stored | {"settings": merge(stored["settings"], parse_overrides(words))})
+    return marker.parent
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +47,16 @@ def reports(recipe, tmp_path_factory):
     for loop in after.record["loops"]:
         loop["values"]["2"] = {name: value and value / 10 for name, value in loop["values"]["2"].items()}
     after.scores["ws_mse"] |= {"mean": 0.1, "ci95": [0.09, 0.11]}
-    write_run_report(folder / "helped", config, {BEFORE: before, AFTER: after}, [], ["Settings from /opt/site."])
+    write_run_report(folder / "helped", config, {BEFORE: before, AFTER: after}, [], ["A small remark."])
 
-    changes = {"every": 2, "log_every": 1, "coherence": "{weight: 2}"}
-    runs = [folder / "run", copy_with(folder / "run", "run-1", seed=1), copy_with(folder / "run", ODD, **changes)]
+    rows = [{"kind": "train", "step": n, "loss": n, "lr": 1, "samples_per_second": 1} for n in (1, 2)]
+    rows.append({"kind": "validation", "step": 6, "ws_mse": 0.1, "flagged": 1.0, "flag_wrong_speed": 1.0})
+    write_run_report(folder / "doubted", config, {BEFORE: before, AFTER: after}, rows, [])
+    copies = [shutil.copytree(folder / "run", folder / f"copy-{n}") for n in range(len(NAMES))]
+    compare(copies, folder / "named", chosen=NAMES)
+
+    changes = ["eval.every=2", "train.log_every=1", "methods.coherence.weight=2"]
+    runs = [folder / "run", copy_with(folder / "run", "run-1", "seed=1"), copy_with(folder / "run", ODD, *changes)]
     compare(runs, folder / "compared")
 
     replay = ["eval.protocol=replay", "eval.length=4", "eval.replay.drift=0", "eval.episodes=6", "eval.distances=mse"]
@@ -99,7 +106,7 @@ def test_a_run_opens_on_its_verdict_and_a_before_and_after_that_plays(page, repo
         page.locator("#opening input").fill(str(step))
         assert np.abs(shown(page.locator("#opening .video").last) - video[step]).mean() < 1
     assert not page.locator(".bad").count()
-    assert page.get_by_text("/opt/site").bounding_box()["y"] > 800
+    assert page.get_by_text("A small remark.").bounding_box()["y"] > 800
     expect(page.locator("#meaning")).to_contain_text(meanings.WS)
     expect(page.locator("#trust")).to_contain_text(meanings.FLAG)
     expect(page.locator(".flags.plain")).to_contain_text(meanings.FLAGS["blurred"])
@@ -147,3 +154,43 @@ def test_loopnav_says_what_its_score_is(page, reports):
     visit(page, reports / "loopnav/loopnav.html")
     expect(page.locator("h1")).to_contain_text("0.300 (ABA 5) to 0.800 (TURN 60-90); higher is better")
     expect(page.locator(".terms")).to_contain_text(str(meanings.LOOPNAV_COLUMNS["SGCS"]))
+
+
+def test_a_flag_in_validation_and_a_rising_loss_are_said(page, reports):
+    visit(page, reports / "doubted/report.html")
+    expect(page.locator(".verdict.unsure h1")).to_contain_text("On the validation loops it is flagged (wrong_speed).")
+    expect(page.get_by_text("It rose from about 1.000 to 2.000. A critic that learns")).to_be_visible()
+
+
+def test_a_strip_shows_the_return_beside_the_start(page, reports):
+    visit(page, reports / "run/report.html")
+    video, frames = Result.read(reports / "run/evaluations/test-0000000").videos[0], page.locator(".strips img")
+    page.locator(".strips b").first.evaluate("caption => caption.scrollIntoView({inline: 'start'})")
+    for place, step in enumerate((0, -1)):
+        expect(frames.nth(place)).to_be_in_viewport(ratio=1)
+        assert np.abs(shown(frames.nth(place)) - video[step]).mean() < 8
+
+
+def test_each_flag_stands_beside_its_cause_in_the_table_of_checks(page, reports):
+    for kind in ("run", "replay"):
+        visit(page, reports / kind / "report.html")
+        table = page.locator("section", has=page.get_by_role("heading", name="Checks", exact=True))
+        cells = table.locator("td:last-child").all_inner_texts()
+        assert set(re.findall(r"raises (\w+)", " ".join(cells))) == {f["name"] for f in scores(reports / kind)["flags"]}
+        assert scores(reports / kind)["flags"]
+
+
+def test_long_and_foreign_names_stay_whole_and_equal_curves_stay_apart(page, reports):
+    visit(page, reports / "named/report.html")
+    expect(page.locator(".strips b").nth(2)).to_have_text("Loop 0: 記憶あり")
+    entries = page.locator(".legend li").all()[: len(NAMES)]
+    assert len({entry.locator("path").get_attribute("stroke-dasharray") for entry in entries}) == len(NAMES)
+    assert len({entry.locator("text").text_content() for entry in entries}) == len(NAMES)
+    page.set_content((reports / "named/figure5.svg").read_text())
+    inside = (
+        "all => all.map(one => one.getBoundingClientRect().right <= one.ownerSVGElement.getBoundingClientRect().right)"
+    )
+    assert all(page.locator("text").evaluate_all(inside))
+    drawn = "".join(page.locator("text").all_text_contents())
+    assert all(name.replace(" ", "") in drawn.replace(" ", "") for name in NAMES)
+    page.goto("about:blank")

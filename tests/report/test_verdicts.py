@@ -9,7 +9,7 @@ from stabletrain.evaluation.pooled import pool
 from stabletrain.evaluation.result import Result
 from stabletrain.metrics.intervals import estimate
 from stabletrain.report import meanings
-from stabletrain.report.curves import Curve, colours, curves_figure
+from stabletrain.report.curves import Curve, Plot, colours
 from stabletrain.report.verdict import comparison_verdict, evaluation_verdict, run_verdict, training_verdict
 
 SPREAD = np.random.default_rng(0).uniform(0.8, 1.4, 20)
@@ -33,7 +33,13 @@ def result(ws, discrepancy=None, flag=None):
         (result(SPREAD), result(SPREAD * 0, flag="pasted"), "No gain can be claimed"),
         (result(SPREAD), result(SPREAD[::-1]), "no clear difference"),
         (result(SPREAD), result(SPREAD + 0.1), "made the score worse"),
-        (result(SPREAD * 0, flag="pasted"), result(SPREAD), "cannot be judged"),
+        (
+            result(SPREAD),
+            result(SPREAD + 0.1, flag="flat"),
+            "made the score worse, and the fine-tuned model is flagged",
+        ),
+        (result(SPREAD), result(SPREAD, flag="flat"), "the model is worse"),
+        (result(SPREAD * 0, flag="pasted"), result(SPREAD), "got worse"),
         (result(SPREAD[:3]), result(SPREAD[:3] / 10), "too early"),
         (result(SPREAD), result(SPREAD - 0.05), "not clearly better than no memory"),
         (result(SPREAD), result(SPREAD / 10, discrepancy=SPREAD), "mixed"),
@@ -76,7 +82,7 @@ def test_every_flag_that_the_checks_raise_has_a_meaning():
     for _ in range(300):
         measures = {name: {"mean": rng.uniform(-1, 3), "n": 9, "undefined": 0} for name in (*names, *checks.LOOKS)}
         raised |= {name for name, _ in checks.flags(measures, {"n": 9, "undefined": 9})}
-    assert raised | {"trained_on"} == meanings.FLAGS.keys()
+    assert raised | {"trained_on", "still_wins"} == meanings.FLAGS.keys()
 
 
 def test_references_do_not_flatten_curves_and_colours_do_not_repeat():
@@ -84,7 +90,7 @@ def test_references_do_not_flatten_curves_and_colours_do_not_repeat():
         return Curve([1, 2], [{"mean": height / 2}, {"mean": height}])
 
     panels = {"one": {"a": curve(0.01), "b": curve(0.02), "far": curve(5)}, "two": {"b": curve(1)}}
-    one, two = curves_figure(panels, "step", ["far"]).axes
+    one, two = Plot(panels, "step", ["far"]).figure().axes
     assert one.get_ylim()[1] < 0.03
     assert one.texts[0].get_text() == "↑ far reaches 5"
     assert one.lines[1].get_color() == two.lines[0].get_color() != one.lines[0].get_color()

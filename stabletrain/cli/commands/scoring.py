@@ -10,7 +10,7 @@ from stabletrain.utils.errors import UserError
 
 
 def evaluate(model: Model, settings: Settings = None) -> None:
-    """Score a model's World Stability on held-out loops or, with eval.protocol=replay, on recorded play."""
+    """Score a model's World Stability on held-out loops or, with eval.protocol=revisit, on recorded play."""
     from stabletrain.cli.checks import check_paths, read_settings
 
     overrides, typed = read_settings(settings)
@@ -55,16 +55,24 @@ def score(
     write_evaluation(out, "score", config, name, score_videos(folder, config, truth))
 
 
+def _named(word: str) -> tuple[str | None, Path]:
+    """A name may hold an `=`, as in `N=16`, and so does the folder of a sweep's point."""
+    for cut in (place for place, char in enumerate(f"={word}") if char == "="):
+        if word[cut:] and (folder := Path(word[cut:]).expanduser()).is_dir():
+            return word[: max(0, cut - 1)] or None, folder
+    return None, Path(word).expanduser()
+
+
 def compare(
-    words: Annotated[list[str], Argument(metavar="RUN... [out=FOLDER]", help="Run or evaluation folders.")],
+    words: Annotated[list[str], Argument(metavar="[NAME=]RUN... [out=FOLDER]", help="Run or evaluation folders.")],
     pool: Annotated[
         bool, Option(help="Give runs that differ only in `seed` one row, with intervals over seeds.")
     ] = True,
 ) -> None:
-    """Write the paper's Table 1 and Figure 5 for scored runs."""
-
+    """Compare scored runs, as tables, figures and a report. NAME is what they call a run."""
     outs = [word.removeprefix("out=") for word in words if word.startswith("out=")] or ["runs/comparison"]
-    folders = [Path(word).expanduser() for word in words if not word.startswith("out=")]
+    runs = [_named(word) for word in words if not word.startswith("out=")]
+    folders = [folder for _, folder in runs]
     if not folders or not outs[-1]:
         raise UserError("Name the runs and a folder, as in: stabletrain compare runs/a runs/b out=table")
     from stabletrain.cli.checks import check_paths
@@ -74,4 +82,4 @@ def compare(
     check_paths(local={f"run {number}": folder for number, folder in enumerate(folders, 1)})
     from stabletrain.report import comparison
 
-    comparison.compare(folders, Path(outs[-1]).expanduser(), pool)
+    comparison.compare(folders, Path(outs[-1]).expanduser(), pool, [name for name, _ in runs])

@@ -9,6 +9,7 @@ from stabletrain.config.evaluation import EvalSettings
 from stabletrain.metrics import stability  # noqa: F401  # it registers the bundled distances
 from stabletrain.metrics.distance import DISTANCES, Distance, Function
 from stabletrain.utils.errors import Problems, UserError
+from stabletrain.utils.terminal import doing
 
 Distances = Sequence[str | Callable[[Tensor, Tensor], Any]] | Mapping[str, Callable[[Tensor, Tensor], Any]]
 
@@ -24,6 +25,7 @@ def _by_name(wanted: Distances) -> list[tuple[str, Any]]:
     return list(wanted.items())
 
 
+@doing("Loading the distances")
 def load_distances(settings: EvalSettings, wanted: Distances | None = None) -> dict[str, Distance]:
     """Those of `eval.distances`; or `wanted`, which may hold the user's own functions."""
     problems = Problems()

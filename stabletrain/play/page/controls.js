@@ -14,13 +14,13 @@ const EXPERIMENTS = [
   },
   {
     title: "Walk away and back",
-    text: "Harder, since near things shift more than far ones.",
+    text: "Walk 4 steps forward, stop, and walk back. This is harder than a turn.",
     needs: ["KeyW", "KeyS"],
     orders: [MARK, ...hold("KeyW", 4), REST, RETURN],
   },
   {
     title: "Revisit a made-up view",
-    text: "Mark what the model drew behind you. Does it keep to it?",
+    text: "Turn round, mark what the model invents there, look away, and return.",
     needs: ["ArrowLeft", "ArrowRight"],
     orders: [...hold("ArrowRight", 32), MARK, ...hold("ArrowRight", 16), RETURN],
   },
@@ -73,6 +73,7 @@ function experimentButton({title, text, orders: own}) {
   button.lastChild.className = "small";
   button.onclick = () => {
     interrupt();
+    document.querySelector("main").scrollIntoView({block: "nearest"});
     orders.push(...own.map(order => ({...order, suggested: true})));
   };
   return button;

@@ -7,7 +7,7 @@ const FRAME_MS = 50, PULSE_MS = 500, IDLE_MS = 10;
 const sleep = ms => new Promise(done => setTimeout(done, ms));
 let state = null;  // the answer that is on the screen
 let askedAt = -Infinity;
-let coasting = false;  // whether this tab moved the player last, and so lets them slide to rest
+let coasting = false;  // whether this tab lets the player slide to rest: it moved them last, or nobody else does
 
 /** Send a command, and show its answer. Gives false, and drops the waiting orders, if it was not carried out. */
 async function send(command, keys) {
@@ -22,7 +22,7 @@ async function send(command, keys) {
   coasting ||= command === "step" || command === "retrace";
   // Another tab may have walked or marked, or this may be another server.
   const isSameScene = answer.walk === state?.walk && answer.mark === state?.mark;
-  if (command === "pulse") return isSameScene && answer.steps === state.steps || send("look");
+  if (command === "pulse") return (coasting = isSameScene && answer.steps === state.steps) || send("look");
   if (!isSameScene && !answer.names) return send("look");
   if (answer.walk !== state?.walk) {
     offer(answer);

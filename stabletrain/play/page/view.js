@@ -2,9 +2,11 @@
 const VERDICTS = {
   close: "Close to the mark",
   partly: "Partly like the mark",
-  lost: "Unlike the mark",
+  lost: "Lost: unlike the mark",
+  faded: "Lost: the picture has faded",
   still: "Its view hardly changed",
 };
+const BLANK = "data:image/svg+xml,<svg xmlns='http://www.w3.org/2000/svg'/>";
 const $ = (selector, within = document) => within.querySelector(selector);
 const percent = share => `${Math.round(100 * share)}%`;
 const steps = count => `${count} ${count === 1 ? "step" : "steps"}`;
@@ -36,10 +38,8 @@ function place({away, sliding, is_back, obstacle}) {
 }
 
 function drawMemory(card, recalled) {
-  for (const [selector, url] of [[".recalled", recalled?.picture], [".trust-map", recalled?.trust_map]]) {
-    if (url) $(selector, card).src = url;
-    else $(selector, card).removeAttribute("src");
-  }
+  $(".recalled", card).src = recalled?.picture ?? BLANK;
+  $(".trust-map", card).src = recalled?.trust_map ?? BLANK;
   $(".known", card).textContent = recalled ? `${percent(recalled.known)} of this view is in memory` : "move to see";
   $(".trust", card).textContent = recalled ? `${percent(recalled.trust)} is copied from it (green)` : "move to see";
 }
@@ -65,6 +65,8 @@ export function drawStep(state) {
   $("#place").textContent = place(state);
   $("#count").textContent = `Step ${state.steps}`;
   $("#caveats").textContent = state.caveats.join(" ");
+  const saved = state.saved.join("\n");
+  if ($("#saved").textContent !== saved) $("#saved").textContent = saved;  // or a selection in it would be lost
 }
 
 /** "save", "discard" or "stay". */
