@@ -28,10 +28,7 @@ validation:
   unrecognized_links: warn
 nav:
   - Home: index.md
-  - Getting started: [install.md, table1.md, glossary.md, status.md]
-  - Scoring: [scores.md, replay.md, reports.md, loopnav.md, other-models.md, play.md]
-  - Fine-tuning: [memory.md, scene-memory.md, methods.md, training.md, partial.md, running.md, sweeps.md, sharding.md, sharing.md]
-  - Models and data: [diamond.md, diffusion-forcing.md, oasis.md, nwm.md, wan.md, own-data.md, doom.md, arena.md]
-  - Measurements: [results.md, results-bare.md, speed.md]
-  - Building on it: [python.md, plugins.md, backbone.md, architecture.md]
-  - Reference: [settings.md, api.md]
+  - Tutorials: [tutorial.md, new-game.md]
+  - How-to guides: [models.md, own-data.md, training.md, sweeps.md, play.md, other-models.md, loopnav.md, python.md, plugins.md, backbone.md]
+  - Ideas: [scores.md, memory.md, methods.md]
+  - Reference: [results.md, status.md, doom.md, settings.md, api.md, architecture.md]

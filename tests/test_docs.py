@@ -1,10 +1,10 @@
 """Every command in the docs and in the recipes' headers runs as far as its settings."""
 
 import re
-import shlex
 import shutil
 
 import pytest
+from shown import commands, shown_in
 from support import ROOT, finish, launch
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,21 +22,6 @@ WORK = {
     "record": "stabletrain.data.recording.command.record",
     "score": "stabletrain.storage.run_folders.output_folder",
 }
-
-
-def commands(script):
-    """The words after `stabletrain` in each of a shell script's commands, whatever launches it."""
-    for line in re.split(r"\n|&&", script.replace("\\\n", " ")):
-        words = shlex.split(line, comments=True)
-        names = [word.removeprefix(".venv/bin/") for word in words]
-        if "stabletrain" in names:
-            yield words[names.index("stabletrain") + 1 :]
-
-
-def shown_in(page):
-    return [
-        words for block in re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S) for words in commands(block)
-    ]
 
 
 @pytest.fixture
@@ -85,7 +70,7 @@ def test_each_recipes_own_command_is_accepted(check):
 
 def test_commands_are_found_and_a_wrong_one_is_caught(check):
     assert ["train", "quickstart"] in shown_in(ROOT / "README.md")
-    assert sum(len(shown_in(page)) for page in PAGES) > 50
+    assert sum(len(shown_in(page)) for page in PAGES) > 40
     for wrong in ("train quickstart train.step=4", "evaluate doom-small eval.protocol=trun", "export run --into x"):
         check(wrong.split(), status=2)
 

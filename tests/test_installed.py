@@ -1,12 +1,18 @@
 """The package as a newcomer gets it: installed outside the checkout, and run from an empty folder."""
 
 import os
+import re
+import signal
 import subprocess
 import sys
 import tomllib
+from types import SimpleNamespace
 
+import pytest
 import torch
 from packaging.requirements import Requirement
+from play_server import post
+from shown import shown_in
 from support import ROOT, finish, launch, rows, scores
 
 import stabletrain
@@ -15,25 +21,59 @@ from stabletrain.data.recording.doom_recorder import cached_recording
 from stabletrain.metrics.pixel import psnr
 from stabletrain.utils.pixels import to_float
 
+SHORTER = {
+    "train": "train.steps=2 train.batch_size=2 methods.memory.scene.steps=2 eval.episodes=2 eval.validation_episodes=2 "
+    "eval.length=2 eval.dino.size=28",
+    "evaluate": "eval.episodes=2 eval.dino.size=28 eval.revisit.tracking_steps=2",
+    "play": "--port 0",
+}
 
-def test_the_quickstart_runs_from_a_wheel(tmp_path):
-    site, empty = tmp_path / "site", tmp_path / "empty"
-    empty.mkdir()
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs a command of the docs, made shorter, from a wheel that is installed outside the checkout."""
+    site = tmp_path_factory.mktemp("site")
     install = "-m pip install --quiet --no-deps --no-index --no-build-isolation --target"
     subprocess.run([sys.executable, *install.split(), site, ROOT], check=True)
-    shorter = ["train.steps=2", "eval.episodes=2", "eval.length=2", "data.record.episodes=5"]
-    shorter += ["methods.memory.scene.steps=2", "eval.validation_episodes=2"]
-    environment = os.environ | {"PYTHONPATH": str(site)}
-    said = finish(
-        launch("train", "quickstart", *shorter, prefix=[site / "bin/stabletrain"], cwd=empty, env=environment)
-    )
-    assert str(site / "stabletrain/bundled/checkpoints/doom-arena") in said
-    assert all(word in said for word in ("Before", "After", "WS-DINO", "WS-MSE", "runs/quickstart/report.html"))
-    run = empty / "runs/quickstart"
-    assert list(empty.iterdir()) == [run.parent]
-    assert (run / "wandb").is_dir()
+    environment = os.environ | {"PYTHONPATH": str(site), "PYTHONUNBUFFERED": "1"}
+
+    def run(words, folder, prefix=(site / "bin/stabletrain",)):
+        process = launch(*words, *SHORTER.get(words[0], "").split(), prefix=prefix, cwd=folder, env=environment)
+        if words[0] == "play":
+            address = next(found for line in process.stdout if (found := re.search(r"localhost:(\d+)/", line)))
+            assert len(post(SimpleNamespace(server_address=("127.0.0.1", int(address[1]))), "look")[1]["names"]) == 2
+            process.send_signal(signal.SIGINT)
+        return finish(process)
+
+    run.site = site
+    return run
+
+
+def test_the_tutorial_runs_from_a_wheel(installed, tmp_path):
+    page, said = ROOT / "docs/tutorial.md", ""
+    for words in shown_in(page):
+        said += installed([*words, *["data.record.episodes=9"] * (words[0] in ("train", "evaluate"))], tmp_path)
+    assert str(installed.site / "stabletrain/bundled/checkpoints/doom-arena") in said
+    assert all(word in said for word in ("Before", "After", "WS-DINO", "Revisit DINO", "runs/quickstart/report.html"))
+    run = tmp_path / "runs/quickstart"
+    assert list(tmp_path.iterdir()) == [run.parent]
     assert scores(run)["scores"]["ws_dino"]["undefined"] == 0
     assert len(rows(run, "validation")) == 2
+    (program,) = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+    (tmp_path / "program.py").write_text(program)
+    assert "torch.Size([1, 32, 3, 30, 56])" in installed(["program.py"], tmp_path, [sys.executable])
+
+
+def test_the_readmes_commands_run(installed, tmp_path, cli):
+    """Those that the tutorial does not, with Doom and the bundled model in the places of the user's own."""
+    cli("export", "doom-small", "--format", "diamond", "--to", "agent.pt")
+    store = cached_recording(Recording(arena=True, episodes=6, length=100, seed=1, hold_out=2, clearance=48))
+    commands = [words for words in shown_in(ROOT / "README.md") if words not in shown_in(ROOT / "docs/tutorial.md")]
+    for words in commands:
+        own = [word.replace("/data/csgo", str(store.folder)) for word in words]
+        installed([*own, *["eval.distances=mse"] * (words[0] == "train")], tmp_path)
+    assert [words[0] for words in commands] == ["inspect", "train", "evaluate", "export"]
+    assert "memory" in stabletrain.load(tmp_path / "stable").extensions
 
 
 def test_the_bundled_model_follows_its_actions():

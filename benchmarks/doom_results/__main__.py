@@ -1,4 +1,4 @@
-"""Reproduce the figures of docs/results.md, or with --bare those of docs/results-bare.md.
+"""Reproduce the figures of docs/results.md, or with --bare the like for the bare Doom world.
 
     python benchmarks/doom_results OUT [--bare] [--jobs 2] [--page docs/results.md] [KEY=VALUE ...]
 

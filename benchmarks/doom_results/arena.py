@@ -74,18 +74,16 @@ def turn_table(out: Path) -> Rows:
 
 def replay_table(out: Path) -> Rows:
     results = {name: read(out, name, replay_of(name)) for name in METHODS}
-    rows = [["", "Seen before", "Less the control's", "Never seen", "All pixels", "Flags"]]
+    rows = [["", "Replay LPIPS", "Flags"]]
     for name, result in with_references(results).items():
-        gap = change(result, results["Control"], SEEN) if name in results.keys() - {"Control"} else "-"
-        others = [short(result.scores[score]) for score in ("unseen_lpips", "replay_lpips")]
-        rows.append([name, cell(result.scores[SEEN]), gap, *others, flags_at(result, result.length)])
+        rows.append([name, short(result.scores["replay_lpips"]), flags_at(result, result.length)])
     return rows
 
 
 def baselines_table(out: Path) -> Rows:
     named = {name: (name, None) for name in BASELINES} | {"History guidance": (NOISED, guided)}
     rows = [
-        ["", "Turn: WS-LPIPS", "Less the control's", "Its flags", "Replay: LPIPS", "Less the control's", "Its flags"]
+        ["", "Turn: WS-LPIPS", "Difference from control", "Flags", "Replay: LPIPS", "Difference from control", "Flags"]
     ]
     for title, (name, own) in named.items():
         rows.append([title])
@@ -110,10 +108,10 @@ def differences_table(out: Path) -> Rows:
     for course, names in ((TURN, ("LCL", "DA", "IRP", "LCL+IRP", "Memory")), (TURN_8, ("LCL", "IRP"))):
         plain = {name: read(out, name, course) for name in ("Control", *names)}
         revised = {name: read(out, name, course, refined) for name in REFINED}
-        pairs = {f"{name} less Control": (plain[name], plain["Control"]) for name in names}
-        pairs["LCL less IRP"] = plain["LCL"], plain["IRP"]
-        pairs["LCL less IRP, both refined"] = revised["LCL"], revised["IRP"]
-        pairs |= {f"{name}, refined less plain": (revised[name], plain[name]) for name in REFINED}
+        pairs = {f"{name} − Control": (plain[name], plain["Control"]) for name in names}
+        pairs["LCL − IRP"] = plain["LCL"], plain["IRP"]
+        pairs["LCL − IRP, both refined"] = revised["LCL"], revised["IRP"]
+        pairs |= {f"{name}, refined − plain": (revised[name], plain[name]) for name in REFINED}
         for title, pair in pairs.items():
             cells = [change(*pair, score) for score in (WS, "discrepancy_lpips", "dynamics_lpips")]
             rows.append([title, str(pair[0].length), *cells])
@@ -133,7 +131,7 @@ def seeds_table(out: Path) -> Rows:
 
 
 def loops_table(out: Path) -> Rows:
-    rows = [["", "Memory", "Its flags", "Control", "Its flags", "Simulator", "First frame pasted"]]
+    rows = [["", "Memory", "Flags", "Control", "Flags", "Simulator", "First frame pasted"]]
     for title, course, score in (
         ("Turn from 4 real frames, upsampled: WS-LPIPS", UPSAMPLED, WS),
         ("Off-path: the frame before the last, against the truth", OFF_PATH, "before_last_lpips"),
@@ -150,8 +148,8 @@ def parts_table(out: Path) -> Rows:
     whole = read(out, "Memory", FROM_FOUR), read(out, "Memory", LONG)
     results = {name: [read(out, name, course) for course in (FROM_FOUR, REPLAY)] for name in RETRAINED}
     results |= {one.__doc__: [read(out, "Memory", course, one) for course in (FROM_FOUR, REPLAY)] for one in TAKEN_OUT}
-    rows = [["", "Turn: WS-LPIPS", "Its flags", "Replay: seen before", "Less the whole's", "Its flags"]]
-    for name, (turn, replay) in ({"The whole": whole} | results).items():
+    rows = [["", "Turn: WS-LPIPS", "Flags", "Replay: seen before", "Difference from all parts", "Flags"]]
+    for name, (turn, replay) in ({"All parts": whole} | results).items():
         gap = change(replay, whole[1], SEEN) if name in results else "-"
         replayed = [short(replay.scores[SEEN]), gap, flags_at(replay, replay.length)]
         rows.append([name, cell(turn.scores[WS]), flag_text(turn), *replayed])

@@ -1,4 +1,4 @@
-"""The runs, tables and picture of docs/results-bare.md."""
+"""The runs, tables and picture of the bare Doom world."""
 
 from collections.abc import Callable
 from pathlib import Path

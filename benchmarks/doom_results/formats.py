@@ -63,7 +63,7 @@ def run_forcing(out: Path, words: tuple[str, ...]) -> None:
 
 def forcing_table(out: Path) -> list[list[str]]:
     results = {name: Result.read(forcing_scores(out, name)) for name in ("Base", *FORCING)}
-    rows = [["", "WS-LPIPS", "Less the control's", "Discrepancy", "Speed out", "Speed back", "Flags"]]
+    rows = [["", "WS-LPIPS", "Difference from control", "Discrepancy", "Speed out", "Speed back", "Flags"]]
     for name, result in results.items():
         checks, ws = result.record["checks"][str(result.length)], result.scores["ws_lpips"]
         gap = "-" if name == "Control" else score_text(difference(result, results["Control"], "ws_lpips"), True)

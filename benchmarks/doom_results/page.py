@@ -28,11 +28,11 @@ def _made(out: Path, makers: Mapping[str, Callable[[Path], T]]) -> dict[str, T]:
 def write(out: Path, tables: Tables, pictures: Pictures, page: Path | None) -> None:
     texts = {name: markdown_table(rows, set()) for name, rows in _made(out, tables).items()}
     (out / "results.md").write_text("\n".join(f"## {name}\n\n{table}" for name, table in texts.items()), "utf-8")
+    text = page.read_text("utf-8") if page else ""
     for name, picture in _made(out, pictures).items():
-        picture.save((page.parent if page else out) / name, optimize=True)
+        picture.save((page.parent if page and f"({name})" in text else out) / name, optimize=True)
     if page:
-        text = page.read_text("utf-8")
-        for name, table in texts.items():
+        for name in (name for name in texts if f"<!-- {name} -->" in text):
             before, marker, rest = text.partition(f"<!-- {name} -->\n")
-            text = before + marker + table + rest[rest.index("<!-- end -->") :]
+            text = before + marker + texts[name] + rest[rest.index("<!-- end -->") :]
         page.write_text(text, "utf-8")
