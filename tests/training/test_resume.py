@@ -43,7 +43,7 @@ STATEFUL = [
 
 def curves(run):
     return [
-        {k: v for k, v in row.items() if k != "samples_per_second"}
+        {k: v for k, v in row.items() if not k.endswith("_per_second")}
         for kind in ("train", "validation")
         for row in rows(run, kind)
     ]

@@ -9,8 +9,11 @@ from typing import Any
 
 import torch
 from lightning import Trainer
-from torch import Tensor
+from torch import Tensor, nn
+from torch.distributed.tensor import DTensor
+from torch.nn.utils import get_total_norm
 
+from stabletrain.config.training import TrainSettings
 from stabletrain.evaluation.result import Result
 from stabletrain.training.callbacks.steps import StepCallback
 from stabletrain.training.callbacks.wandb.dashboard import Dashboard, Row
@@ -24,6 +27,18 @@ FORMAT = 1
 
 def _line(row: Row) -> str:
     return json.dumps(row, allow_nan=False) + "\n"
+
+
+def _is_logged(step: int, train: TrainSettings) -> bool:
+    return step % train.log_every == 0 or step == train.steps
+
+
+def _squared_norm(model: nn.Module, ranks: int) -> Tensor:
+    """Of the gradients. Its mean over ranks is the whole's, since a shard is on one rank and any other on all."""
+    gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
+    whole = get_total_norm([one for one in gradients if not isinstance(one, DTensor)])
+    shards = get_total_norm([one.to_local() for one in gradients if isinstance(one, DTensor)])
+    return whole.double().square() + ranks * shards.double().square()
 
 
 class Journal:
@@ -75,6 +90,10 @@ class TrainingLog(StepCallback):
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self.restart_clock()
 
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, optimizer: Any) -> None:
+        if _is_logged(pl_module.step + 1, pl_module.settings):
+            self._squared_norm = _squared_norm(pl_module, trainer.world_size).to(pl_module.device)
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         terms = (term / trainer.accumulate_grad_batches for term in pl_module.objective.terms.values())
         self._losses.append(torch.stack([outputs["loss"], *terms]).detach())  # Lightning has divided the whole
@@ -93,11 +112,17 @@ class TrainingLog(StepCallback):
         running["steps"] += 1
         running["seconds"] += seconds
         running["total_seconds"] += seconds
-        if module.step % train.log_every == 0 or module.step == train.steps:
+        if _is_logged(module.step, train):
+            norm = float(
+                module.trainer.strategy.reduce(self._squared_norm, reduce_op="sum") / module.trainer.world_size
+            )
+            speed = running["steps"] * train.batch_size / running["seconds"]
             numbers = {
                 **{name: running[name] / running["steps"] for name in running if name.startswith("loss")},
                 "lr": learning_rate(train, module.step - 1),
-                "samples_per_second": running["steps"] * train.batch_size / running["seconds"],
+                "gradient_norm": math.sqrt(norm) if math.isfinite(norm) else None,  # fp16 skips such a step
+                "samples_per_second": speed,
+                "frames_per_second": speed * train.targets,
             }
             self.journal.add("train", module.step, numbers)
             running.update({name: 0.0 for name in running if name.startswith("loss")}, steps=0, seconds=0.0)

@@ -80,7 +80,8 @@ class StabilityCallback(StepCallback):
                 result.save(result_folder(self.out, split, step))
 
         write_on_first_rank(f"the scores of step {step}", write)
-        self.journal.add(split, step, result.numbers(), result)
+        speed = {"frames_per_second": 1 / result.record["cost"]["seconds_per_frame"]}
+        self.journal.add(split, step, result.numbers() | speed, result)
         say(f"Step {step}, {split}: {score_line(result)}")
 
     def _keep_if_best(self, module: FineTuner, result: Result, step: int) -> None:
