@@ -10,7 +10,9 @@ from stabletrain.config.recording import Recording
 
 class DataSettings(OpenSection):
     path: Annotated[Text | None, Location("data")] = None
-    """DIAMOND episodes, CS:GO HDF5 or tars, spawn folders, TECO, LoopNav, an episode store, or a hub reference."""
+    """An episode store, or data of DIAMOND, CS:GO, TECO, LoopNav, NWM, LeRobot, Minari, WorldMem or MIND."""
+    camera: Text | None = None
+    """Which pictures to read, where a data set of LeRobot's or Minari's has several."""
     record: Annotated[Recording | None, Switch] = None
     """Doom to record and cache when `data.path` is unset."""
     actions: Annotated[Text | None, Location("actions", file_only=True)] = None
@@ -30,7 +32,7 @@ class DataSettings(OpenSection):
     central_crop: bool = False
     """Read only the central 4:3 part of LoopNav's frames, as one of its authors' baselines did."""
     in_place: Annotated[bool | None, Fact.INCIDENTAL] = None
-    """Decode frames from the data's own files at each use. Unset: for TECO and LoopNav, if they are too large."""
+    """Decode frames from the data's own files at each use. Unset: for videos that are too large to convert."""
     cache_latents: bool = True
     """For a latent backbone, encode the training frames once, into the cache. Otherwise each step encodes its own."""
     skip_bad: bool = False

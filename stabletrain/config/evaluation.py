@@ -22,6 +22,7 @@ from stabletrain.config.fields import (
 MAX_STEPS = 20_000  # of one loop, there and back
 DISTANCE_NAMES = ["lpips", "dino", "mse", "met3r", "aligned_dino"]  # `register_distance` adds to them
 NO_POSES = "A revisit is picked by the recording's poses, and videos have none. Use eval.protocol=replay."
+NO_MARKS = "Videos have no marked past. Use eval.protocol=replay, or give a model to `stabletrain evaluate`."
 Steps = Annotated[list[Names], Field(min_length=1)]
 
 
@@ -77,6 +78,14 @@ class ReplaySettings(Section):
     """Steps of the long runs, in which KID measures drift. 0 leaves them out."""
     drift_episodes: Annotated[int, Field(ge=3, le=1024)] = 16
     """Long runs, from the first of the starts."""
+    marked: bool = False
+    """Start at each clip's mark, as `eval.protocol=mind` does. `eval.episodes`, `context` and `length` are limits."""
+
+    @model_validator(mode="after")
+    def _marked_clips_end(self) -> Self:
+        if self.marked and self.drift:
+            raise ValueError("marked clips have no long runs; set drift=0, or use eval.protocol=mind")
+        return self
 
 
 class RevisitSettings(Section):
@@ -122,6 +131,7 @@ class ProtocolFile(LoopSettings):
     replay: Annotated[ReplaySettings | None, Switch] = None
     revisit: Annotated[RevisitSettings | None, Switch] = None
     context: Count | None = None
+    episodes: Count | None = None
     action: Names | None = None
     length: Annotated[list[Count], OneOrMore] | None = None
 

@@ -88,7 +88,8 @@ def with_protocol(values: dict[str, Any], beside: Path = Path()) -> dict[str, An
         "length": length,
         "loop": file.model_dump(include=set(LoopSettings.model_fields)),
     }
-    given |= file.model_dump(include={"replay", "revisit"}) | file.model_dump(include={"context"}, exclude_none=True)
+    given |= file.model_dump(include={"replay", "revisit"})
+    given |= file.model_dump(include={"context", "episodes"}, exclude_none=True)
     return values | {"eval": merge(given, {key: value for key, value in own.items() if key != "protocol"})}
 
 

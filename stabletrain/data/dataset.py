@@ -101,8 +101,9 @@ def find_data(settings: DataSettings, frame_size: Sequence[int]) -> EpisodeStore
     state = "is empty" if path.is_dir() and not any(path.iterdir()) else "holds no episodes"
     raise UserError(
         f"data.path: {settings.path} {state}. Give DIAMOND's episode folders, CS:GO HDF5 files or their "
-        "uncompressed tars, spawn folders, TECO's episodes, LoopNav, NWM's trajectories, or an episode store. For "
-        "videos of your own, see `stabletrain import`. A plug-in's format needs `stabletrain --import MODULE …`."
+        "uncompressed tars, spawn folders, an episode store, or data of TECO, LoopNav, NWM, LeRobot, Minari, WorldMem "
+        "or MIND. For videos of your own, see `stabletrain import`. A plug-in's format needs "
+        "`stabletrain --import MODULE …`."
     )
 
 

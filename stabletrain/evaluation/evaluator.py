@@ -14,6 +14,7 @@ from stabletrain.evaluation.protocols.base import Scoring, Trial
 from stabletrain.evaluation.protocols.footage import Footage
 from stabletrain.evaluation.protocols.loop.held_out import HeldOutLoops
 from stabletrain.evaluation.protocols.replay.held_out import HeldOutReplays
+from stabletrain.evaluation.protocols.replay.marked import MarkedReplays
 from stabletrain.evaluation.protocols.revisit import Revisits
 from stabletrain.evaluation.record import Summary
 from stabletrain.evaluation.result import Result
@@ -51,7 +52,10 @@ class Evaluator:
             settings = settings.model_copy(update={"episodes": settings.validation_episodes})
         self.dataset, self.split, self.settings, self.distances = dataset, split, settings, distances
         self.footage = Footage(dataset, dataset.held_out(split), model.action_space, scored_factor(model, settings))
-        kind = HeldOutReplays if settings.replay else Revisits if settings.revisit else HeldOutLoops
+        kind: Callable[..., Scoring] = (
+            HeldOutReplays if settings.replay else Revisits if settings.revisit else HeldOutLoops
+        )
+        kind = MarkedReplays if settings.replay and settings.replay.marked else kind
         self.scoring: Scoring = kind(self.footage, settings, distances)
         self.starts = self.scoring.starts
         for start in self.starts if self.footage.factor > 1 else []:

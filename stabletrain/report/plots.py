@@ -45,7 +45,7 @@ def path_figure(results: Mapping[str, Result], references: Mapping[str, Result] 
 def horizon_figure(results: Mapping[str, Result], references: Mapping[str, Result] | None = None) -> Figure:
     """A replay's error at each step, by its first distance that is taken at every step."""
     paths, rows = next(iter(results.values())).paths, {**results, **(references or {})}
-    distance = next(name.removeprefix("seen_") for name in paths if name.startswith("seen_"))
+    distance = next((name.partition("_")[2] for name in paths if name.startswith(("seen_", "replay_"))), "")
     wanted = (f"replay_{distance}", f"seen_{distance}", f"unseen_{distance}", "misalignment")
     names = [name for name in wanted if name in paths and all(name in one.scores for one in results.values())]
     steps = list(range(1, len(paths[names[0]]["curve"]) + 1))

@@ -110,6 +110,12 @@ def scope_sentence(result: Result) -> str:
     size = f"scored at {size_text(protocol['resolution'])} pixels"
     recordings = len(set(result.recordings))
     size += f", with 95% intervals over {recordings} recordings" if recordings > 1 else ", from one recording"
+    if futures := protocol.get("replay", {}).get("futures"):
+        steps = " to ".join(map(str, sorted({min(futures), max(futures)})))
+        return (
+            f"{protocol['episodes']} {protocol['split']} clips of {steps} recorded steps after a marked past of up "
+            f"to {protocol['context']} real frames, {size}."
+        )
     if result.is_replay:
         return (
             f"{protocol['episodes']} {protocol['split']} clips of {result.length} recorded steps after "

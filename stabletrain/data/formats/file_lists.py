@@ -35,6 +35,20 @@ def visible_files(folder: Path) -> list[Path]:
     return sorted(found, key=natural)
 
 
+def found_within(folder: Path, pattern: str, depth: int) -> Iterator[Path]:
+    """What matches `pattern` in `folder`, and then in folders up to `depth` below it. Hidden ones are left out."""
+    matches = (path for level in range(depth + 1) for path in folder.glob("*/" * level + pattern))
+    return (path for path in matches if not any(part.startswith(".") for part in path.relative_to(folder).parts))
+
+
+def only_one(folder: Path, marker: str, depth: int, maker: str) -> Path | None:
+    """The file `marker` of the data set that `folder` is, or else of the only one that it holds."""
+    found = [folder / marker] if (folder / marker).is_file() else sorted(found_within(folder, marker, depth))
+    if len(found) > 1:
+        raise UserError(f"{folder} holds {len(found)} of {maker}'s data sets. Give one, such as {found[0].parents[1]}.")
+    return next(iter(found), None)
+
+
 @contextmanager
 def reading(
     path: Path, problem: str = "cannot be read", step: str = "Copy it again, or move it away", label: str = ""

@@ -26,7 +26,10 @@ def _actions(path: Path) -> np.ndarray:
     """One for each frame."""
     actions = _arrays(path, "actions").get("actions")
     if actions is None or actions.ndim != 1 or actions.dtype.kind not in "iu":
-        raise UserError(f"{path} is no TECO episode: it has no `actions` of whole numbers. Move it away.")
+        raise UserError(
+            f"{path} is no TECO episode: it has no `actions` of whole numbers. Nor is it WorldMem's, with `actions` "
+            "and `poses`. Move it away or, for arrays of your own, see `stabletrain import`."
+        )
     return actions
 
 

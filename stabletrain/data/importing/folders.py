@@ -10,6 +10,7 @@ from stabletrain.config.actions import ActionSpace
 from stabletrain.config.commands import ImportCommand
 from stabletrain.data.formats.file_lists import stamp, visible_files
 from stabletrain.data.importing.action_tables import ActionReader
+from stabletrain.data.importing.camera_files import COMPANIONS, is_realestate, poses_beside
 from stabletrain.data.importing.pictures import PICTURES
 from stabletrain.data.importing.pose_conventions import WrongConventionError
 from stabletrain.data.importing.pose_tables import NWM_FILE, holds_poses
@@ -54,15 +55,22 @@ def _recordings(folder: Path, files: list[Path], reader: ActionReader, command: 
         if path.suffix.lower() in SUFFIXES:
             index.setdefault((path.parent, path.stem.lower()), []).append(path)
     found: dict[tuple[Path, str], Recording] = {}
-    for clip in find_clips(folder, arrays=False):
+    beside, known = {clip: poses_beside(clip) for clip in find_clips(folder, arrays=False)}, set(files)
+    scenes = {clip.parent for clip, poses in beside.items() if poses}
+    for clip in beside:
         actions, poses = ([p for at in _table_names(clip, k) for p in index.get(at, [])] for k in ("actions", "poses"))
         if command.poses not in (None, "none"):
             poses = _named_poses(clip, folder, command.poses or "")
-        elif not poses and (clip / NWM_FILE).is_file():
-            poses = [clip / NWM_FILE]
+        elif not poses:
+            own = [path for path in (clip / NWM_FILE, clip / "transforms.json", beside[clip]) if path in known]
+            poses = [*filter(is_realestate, actions), *filter(None, own)]
         actions = [path for path in actions if path not in poses]
+        if clip.parent in scenes:  # TUM's rgb.txt only lists the pictures
+            actions = [path for path in actions if path.suffix != ".txt" or reader.names_actions(path)]
         if len(actions) > 1:
             actions = [path for path in actions if reader.names_actions(path) or not holds_poses(path)]
+        if clip.parent in scenes and COMPANIONS.fullmatch(clip.name) and not (beside[clip] or actions):
+            continue
         name = (clip if clip.is_dir() else clip.with_suffix("")).relative_to(folder).as_posix()
         recording = Recording(name, [], actions, [] if command.poses == "none" and actions else poses)
         found.setdefault((clip.parent, _stem(clip).lower()), recording).clips.append(clip)

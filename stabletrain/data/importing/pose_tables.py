@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from stabletrain.data.formats.file_lists import reading
+from stabletrain.data.importing.camera_files import is_realestate, nerf_table, realestate_table
 from stabletrain.data.importing.cells import flattened, unpacked
 from stabletrain.data.importing.pose_conventions import quaternion_matrices
 from stabletrain.data.importing.tables import SUFFIXES, Table, read_table
@@ -52,6 +53,10 @@ def read_poses(path: Path, frames: int | None = None) -> Table:
     """Rows of bare numbers may begin with a timestamp, as TUM's do."""
     if path.name == NWM_FILE:
         return _nwm_table(path)
+    if path.suffix.lower() == ".json":
+        return nerf_table(path)
+    if is_realestate(path):
+        return realestate_table(path)
     if path.suffix.lower() in _OTHER_TABLES:
         raise UserError(f"{path} is of no kind that poses are read from. Save them as CSV, JSON Lines or .npy.")
     table = read_table(path, _COLUMNS, "pose", frames, bare=True)

@@ -10,6 +10,7 @@ import torch
 
 from stabletrain.config.commands import ImportCommand, PoseConvention
 from stabletrain.data.importing.action_tables import ActionReader
+from stabletrain.data.importing.camera_files import places_by_name, with_kittis_world
 from stabletrain.data.importing.pictures import pictures_in, repeats
 from stabletrain.data.importing.pose_conventions import check_convention, converted
 from stabletrain.data.importing.pose_tables import NWM_FILE, pose_columns, poses_in, read_poses
@@ -102,7 +103,8 @@ def _poses(
     table, command = clip.table, clip.command
     if own:
         placed = read_poses(own[0], clip.count)
-        raw, places = poses_in(placed), pose_places(placed, clip, timeline)
+        raw, named = poses_in(placed), places_by_name(placed, clip.clip)
+        places = pose_places(placed, clip, timeline) if named is None else named
         table.notes += placed.notes
     elif command.poses != "none" and pose_columns(table, reader.names):
         whole = np.delete(np.arange(len(table.rows)), table.nulls)
@@ -117,7 +119,7 @@ def _poses(
         raise UserError(
             f"{placed.path} has poses for no two frames in a row of {clip.clip}. Mend it, or set poses=none."
         )
-    convention = PoseConvention.within(command)
+    convention = with_kittis_world(placed, PoseConvention.within(command))
     is_known = (placed.is_vpt or placed.path.name == NWM_FILE) and convention == PoseConvention()
     if command.check_poses and not is_known:
         table.notes += check_convention(placed.path, raw, places, frames, convention)
@@ -125,11 +127,14 @@ def _poses(
 
 
 def _actions_table(recording: Recording, reader: ActionReader, frames: int) -> Table:
-    """NWM's data has none. Its rows are then idle, and take their motion from the poses later."""
+    """A recording with only poses gets idle rows, which take their motion from the poses later."""
     if recording.actions:
         return reader.table(recording.actions[0], frames)
-    table = read_poses(recording.poses[0])
-    idle = dict.fromkeys(reader.names, 0)
+    path, idle = recording.poses[0], dict.fromkeys(reader.names, 0)
+    if path.name != NWM_FILE:
+        note = "The actions are the poses' motion on the ground, without climbing, tilting or rolling."
+        return Table(path, [(line, dict(idle)) for line in range(1, frames)], notes=[note])
+    table = read_poses(path)
     return replace(table, rows=[(line, idle | {"frame": cells["frame"]}) for line, cells in table.rows])
 
 
@@ -141,14 +146,10 @@ def read_recording(
     for found in (recording.actions, recording.poses):
         if len(found) > 1:
             raise UserError(f"{found[0]} and {found[1]} both belong to {clip.name}. Move one away.")
-    is_nwm = [path.name for path in recording.poses] == [NWM_FILE]
-    if not (recording.actions or (is_nwm and is_planar(reader.space))):
-        step = (
-            "Set actions=nwm to take them from its poses"
-            if is_nwm
-            else "Put a .csv, .jsonl or .npy of its name beside it"
-        )
-        raise UserError(f"{clip} has no actions. {step}, or move it away.")
+    if not (recording.actions or (recording.poses and is_planar(reader.space))):
+        step = "Put a .csv, .jsonl or .npy of its name beside it"
+        step += ", or set actions=nwm to take them from its poses" * bool(recording.poses)
+        raise UserError(f"{clip} has no actions. {step}; or move it away.")
     frames, shown = _frames(clip, command, scratch)
     for twin in recording.clips[1:]:
         other, _ = _frames(twin, command, scratch)

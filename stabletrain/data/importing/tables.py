@@ -141,7 +141,7 @@ def _json_lines(path: Path, text: str, lone: str) -> Table:
     return table
 
 
-def _require_small(path: Path, frames: int | None) -> None:
+def require_small(path: Path, frames: int | None) -> None:
     size = path.stat().st_size
     if size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a table. Split the episode.")
@@ -173,7 +173,7 @@ def read_table(path: Path, columns: Collection[str], lone: str, frames: int | No
     """
     is_json = "json" in path.suffix.lower()
     with reading(path, step="Save it again; text must be UTF-8"):
-        _require_small(path, frames)
+        require_small(path, frames)
         if path.suffix.lower() == ".npy":
             return _array(path, lone)
         text = path.read_text("utf-8-sig", "replace" if is_json else "strict")  # logs quote typed text as it came

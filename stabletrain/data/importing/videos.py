@@ -139,6 +139,25 @@ def decode(file: IO[bytes], path: object) -> Iterator[np.ndarray]:
     return (frame for _, frame in _decode_timed(file, path))
 
 
+def decode_picture(file: IO[bytes], path: Path) -> np.ndarray:
+    """(3,H,W), of a picture that lies inside the file `path`."""
+    with Image.open(file) as image:
+        return _pixels(image, path).transpose(2, 0, 1)
+
+
+def frames_at(path: Path, times: np.ndarray, tolerance: float) -> Iterator[np.ndarray]:
+    """The frames (3,H,W) that a video shows at these rising seconds. What lies far before them is not decoded."""
+    with reading(path), path.open("rb") as file, _opened(file, path) as container:
+        stream = container.streams.video[0]
+        container.seek(max(0, int((times[0] - tolerance) / stream.time_base)), stream=stream)
+        frames = container.decode(stream)
+        for time in times:
+            frame = next((frame for frame in frames if frame.time >= time - tolerance), None)
+            if frame is None or frame.time > time + tolerance:
+                raise UserError(f"{path} has no frame at {time:.3f} s. Copy it again.")
+            yield _upright(frame, path, False).transpose(2, 0, 1)
+
+
 def _timed(path: Path, tone_map: bool) -> Iterator[Timed]:
     if path.is_dir() or path.suffix.lower() == ".npy":
         yield from ((None, frame) for frame in (_pictures if path.is_dir() else _array)(path))

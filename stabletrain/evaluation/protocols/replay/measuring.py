@@ -23,7 +23,7 @@ TURNED, EXACT = "Real frames turned", "Simulator, exact bins"
 
 @dataclass(kw_only=True)
 class Clip(Trial):
-    regions: Regions
+    regions: Regions | None
 
 
 def _in_region(distance: Distance, frames: Tensor, truth: Tensor, region: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ class Replays(RecordedPlay):
             else:
                 errors = distance(frames[costly], truth[costly])
             values[f"replay_{name}"] = errors.mean()
-        for kind, small in (("seen", clip.regions.seen), ("unseen", clip.regions.unseen)):
+        for kind, small in vars(clip.regions).items() if clip.regions else ():
             region = F.interpolate(small[:, None].float(), frames.shape[2:], mode="nearest-exact")[:, 0].to(frames) > 0
             counts = region.sum(dim=(1, 2))
             values[f"share_{kind}"] = region.float().mean()
@@ -76,6 +76,7 @@ class Replays(RecordedPlay):
         """A region that has no pixels, as under a fixed camera, has no score."""
         names = [f"replay_{name}" for name in self.distances]
         names += [f"{kind}_{name}" for name in self.along for kind in ("seen", "unseen")]
+        names = [name for name in names if name in measured[0].values]
         scores = {name: self.estimate(measured, name) for name in (*names, "psnr", "misalignment")}
         for name, score in scores.items():
             if (kind := name.partition("_")[0]) in ("seen", "unseen"):
