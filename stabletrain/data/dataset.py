@@ -44,7 +44,7 @@ class Dataset:
     @property
     def notes(self) -> list[str]:
         notes = []
-        if self.splits.test and self.splits.validation == self.splits.test:
+        if self.splits.train and self.splits.test and self.splits.validation == self.splits.test:
             notes.append("Too few held-out episodes to keep validation and test apart: they share the only one.")
         if isinstance(self.store, MendedStore):
             notes.append("The actions are mended by data.action_shift or data.mirror. Unset those for other data.")

@@ -58,7 +58,7 @@ class Reader:
             files = found_within(self.root / "meta/episodes", "*.parquet", 1)
             entries = [entry for file in files for entry in read_columns(file, columns).to_pylist()]
         by_number = {entry["episode_index"]: entry for entry in entries}
-        if not len(entries) == len(by_number) == self.info["total_episodes"] > 0:
+        if not len(entries) == len(by_number) == int(self.info["total_episodes"]) > 0:
             raise UserError(
                 f"{self.root / INFO} counts {self.info['total_episodes']} episodes, and the list beside it has "
                 f"{len(entries)} rows for {len(by_number)}. Download it again, or finish recording it."
@@ -147,7 +147,7 @@ def _source(root: Path, info: dict[str, Any], frame_size: Sequence[int], setting
 def find(path: Path, frame_size: Sequence[int], settings: DataSettings) -> Source | None:
     if not (file := only_one(path, INFO, 2, "LeRobot")):
         return None
-    with reading(file, "does not describe its data set as LeRobot does", "Download it again"):
+    with reading(file.parent, "does not describe its data set as LeRobot does", "Download it again"):
         if not (version := (info := read_json(file))["codebase_version"]).startswith(("v2.", "v3.")):
             raise UserError(f"{file} is of LeRobot's {version}, and only v2 and v3 are read. Convert it with LeRobot.")
         return _source(file.parents[1], info, frame_size, settings)

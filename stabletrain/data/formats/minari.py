@@ -86,7 +86,7 @@ class Reader:
             for keys, space in self.actions:
                 rows = np.array([np.ravel(cell) for cell in self._cells(name, "actions", keys)], float)
                 if not (choices := _choices(space)):
-                    columns.append(rows.reshape(len(rows), np.prod(space.get("shape", space.get("n")), dtype=int)))
+                    columns.append(rows.reshape(len(rows), int(np.prod(space["shape" if "shape" in space else "n"]))))
                 for column, own in zip(rows.T, choices, strict=True) if choices else ():
                     if not np.isin(column, own).all():
                         raise UserError(f"{name} in {self.files[name][0]} has actions outside their space. Mend it.")
@@ -98,7 +98,7 @@ class Reader:
         if [space["type"] for _, space in self.actions] == ["Discrete"]:
             ids = list(map(str, _choices(self.actions[0][1])[0]))
             return as_given(ActionSpace(name="minari", kind="discrete", names=ids), given, may_rename=True)
-        names, groups, bounds = list[str](), [], {}
+        names, groups, bounds = list[str](), [], dict[str, float]()
         for keys, space in self.actions:
             prefix = "".join(f"{key}." for key in keys)
             if choices := _choices(space):
@@ -155,7 +155,7 @@ def find(path: Path, frame_size: Sequence[int], settings: DataSettings) -> Sourc
         return None
     with reading(folder / METADATA, "does not describe its data set as Minari does", "Download it again"):
         metadata, files = _contents(folder)
-        if not len(files) == metadata["total_episodes"] > 0:
+        if not len(files) == int(metadata["total_episodes"]) > 0:
             raise UserError(f"{folder} holds {len(files)} of its {metadata['total_episodes']} episodes. Copy it again.")
         seen, taken = (list(_leaves(json.loads(metadata[f"{kind}_space"]))) for kind in ("observation", "action"))
         cameras = {".".join(map(str, keys)) or "observation": (keys, own) for keys, own in seen if _is_picture(own)}

@@ -43,9 +43,10 @@ class Log:
             content = read_json(path)
             rows, mark = content["data"], content.get("mark_time")
             eye = "camera" if "camera_pos" in rows[0] else "actor"
-            codes, times = np.array([[row[key] for key in KEYS] for row in rows]), [row["time"] for row in rows]
+            codes = np.array([[row[key] for key in KEYS] for row in rows], float)
+            times = [float(row["time"]) for row in rows] + [float(content.get("total_time", len(rows)))]
             raw = np.array([[row[f"{eye}_{part}"][a] for part in ("pos", "rpy") for a in "xyz"] for row in rows], float)
-        if times != list(range(len(rows))) or content.get("total_time", len(rows)) != len(rows):
+        if times != list(range(len(rows) + 1)):
             raise UserError(f"{path}: its {len(rows)} rows do not count from time 0 up to total_time. Copy it again.")
         if not np.isin(codes, (0, 1, 2)).all():
             raise UserError(f"{path}: {', '.join(KEYS)} must each be the number 0, 1 or 2. Correct it.")

@@ -34,7 +34,7 @@ def nerf_table(path: Path) -> Table:
 def is_realestate(path: Path) -> bool:
     """Such a file begins with its video's address."""
     with reading(path), path.open("rb") as file:
-        return path.suffix.lower() == ".txt" and bool(re.match(rb"\W*https?://\S+\s*\n\s*\d", file.read(1024)))
+        return path.suffix.lower() == ".txt" and bool(re.match(rb"\W*https?://\S+\s+\d", file.read(1024)))
 
 
 def realestate_table(path: Path) -> Table:
@@ -79,11 +79,11 @@ def places_by_name(table: Table, clip: Path) -> np.ndarray | None:
 def with_kittis_world(table: Table, given: PoseConvention) -> PoseConvention:
     """KITTI's rows are 12 bare numbers, and its world is its first camera. With z up, that would look at the sky."""
     (line, first), usual = table.rows[0], PoseConvention()
-    numbers = first.get("pose") if len(first) == 1 else None
+    numbers = first.get("pose", ()) if len(first) == 1 else ()
     if (
         (given.pose_world, given.pose_camera) == (usual.pose_world, usual.pose_camera)
         and np.shape(numbers) == (12,)
-        and np.allclose([table.number(line, "pose", cell) for cell in numbers or ()], np.eye(3, 4).ravel(), atol=1e-4)
+        and np.allclose([table.number(line, "pose", cell) for cell in numbers], np.eye(3, 4).ravel(), atol=1e-4)
     ):
         return given.model_copy(update={"pose_world": ["z", "-x", "-y"]})
     return given
