@@ -195,7 +195,7 @@ class Scoring(Protocol[Trial, Measured]):
         kept = {*range(FIRST_LOOPS), *self._worst(outcomes)}
         for number, one in outcomes.items():
             if one.video is not None and number not in kept:
-                one.video, one.preview = None, to_preview(one.video)
+                one.preview, one.video = to_preview(one.video), None
 
     def motion(self, trial: Trial, frames: Tensor) -> np.ndarray:
         """Of each step of `frames`, which have the data's size. None moves anything if b has got nowhere."""

@@ -73,7 +73,7 @@ def _poses_of(footage: Footage, tracking_steps: int) -> tuple[Poses, Limits]:
     fill_scene(scene, store, footage.episodes, space, tracking_steps)
     camera.focal.copy_(scene.focal)
     tracker = TrackedPoses(scene, store, space)
-    tracked = cache(lambda episode: tracker(episode, np.arange(store.lengths[episode])))
+    tracked = cache(lambda episode: tracker(episode, np.arange(int(store.lengths[episode]))))
     return tracked, _limits(field_of_view(camera, scene.between_bars), tracked, sample)
 
 
