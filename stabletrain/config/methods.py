@@ -161,7 +161,7 @@ class MethodSettings(OpenSection):
     def _stored(self, values: dict[str, Any]) -> dict[str, Any]:
         if values.get("memory"):  # so that a config.yaml still means flat memory once other keys are edited out
             values["memory"] = {"scene": None} | values["memory"]
-        return super()._stored(values) | dict.fromkeys(sorted(self._off), False)
+        return super()._stored(values) | {name: False for name in values if name in self._off}
 
     @model_validator(mode="after")
     def _shares_fit(self) -> Self:

@@ -44,7 +44,7 @@ class Dataset:
     @property
     def notes(self) -> list[str]:
         notes = []
-        if self.splits.test and self.splits.validation == self.splits.test:
+        if self.splits.train and self.splits.test and self.splits.validation == self.splits.test:
             notes.append("Too few held-out episodes to keep validation and test apart: they share the only one.")
         if isinstance(self.store, MendedStore):
             notes.append("The actions are mended by data.action_shift or data.mirror. Unset those for other data.")
@@ -101,8 +101,9 @@ def find_data(settings: DataSettings, frame_size: Sequence[int]) -> EpisodeStore
     state = "is empty" if path.is_dir() and not any(path.iterdir()) else "holds no episodes"
     raise UserError(
         f"data.path: {settings.path} {state}. Give DIAMOND's episode folders, CS:GO HDF5 files or their "
-        "uncompressed tars, spawn folders, TECO's episodes, LoopNav, NWM's trajectories, or an episode store. For "
-        "videos of your own, see `stabletrain import`. A plug-in's format needs `stabletrain --import MODULE …`."
+        "uncompressed tars, spawn folders, an episode store, or data of TECO, LoopNav, NWM, LeRobot, Minari, WorldMem "
+        "or MIND. For videos of your own, see `stabletrain import`. A plug-in's format needs "
+        "`stabletrain --import MODULE …`."
     )
 
 

@@ -7,6 +7,7 @@ add to, such as tables and figures, go through `publishing` and `withdraw`, whic
 import hashlib
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -19,6 +20,7 @@ from stabletrain.utils.terminal import say
 LOCK = ".lock"
 WRITTEN = ".written.json"  # the SHA-256 of each file that was published in a folder, by name
 KEPT = "kept"
+_NOTING = threading.Lock()  # a sweep publishes from a thread for each point
 _ADDRESSES = ("hf:", "s3:", "gs:", "gcs:", "az:", "http:", "https:", "ssh:", "file:")
 
 
@@ -80,7 +82,8 @@ def publishing(path: Path) -> Iterator[Path]:
         written, new = _written(path.parent), _sha256(partial)
         if path.exists() and (_sha256(path) or "") not in (written.get(path.name), new):
             _keep(path)
-    write_json(path.parent / WRITTEN, written | {path.name: new})
+    with _NOTING:
+        write_json(path.parent / WRITTEN, _written(path.parent) | {path.name: new})
 
 
 def publish_text(path: Path, text: str) -> None:

@@ -65,7 +65,7 @@ def test_a_backbone_of_ones_own_takes_our_methods(cli, recipe):
     assert weights("whole")["extensions.memory.to_inputs.weight"].any()
     assert "needs the plug-in clip_backbone for the backbone" in cli("evaluate", "whole", status=2).err
     refusal = finish(launch(*words, "methods.long_context=true", "out=longer"), 2)
-    assert "lacks the capability LongerContext (extend_context)" in refusal
+    assert "does not inherit the capability LongerContext (extend_context)" in refusal
 
 
 INSTALLED = """
