@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -147,7 +146,9 @@ def with_absolute_paths(config: Config) -> Config:
     config = config.model_copy(deep=True)
     for key, location in locations().items():
         *way, name = key.split(".")
-        section: Any = reduce(lambda outer, part: getattr(outer, part, None), way, config)
+        section: Any = config
+        for part in way:
+            section = getattr(section, part, None)
         value, exists = getattr(section, name, None), Path.is_file if location.file_only else Path.exists
         if isinstance(value, str) and not value.startswith(SCHEME) and exists(Path(value).expanduser()):
             setattr(section, name, os.path.normpath(Path(value).expanduser().absolute()))

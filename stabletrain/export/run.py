@@ -13,7 +13,7 @@ from stabletrain.export.upload import Destination
 from stabletrain.loading import load, model_config, save_model
 from stabletrain.methods import attached, set_methods
 from stabletrain.models.base import WorldModel
-from stabletrain.models.capabilities import UpstreamFiles, provides
+from stabletrain.models.capabilities import UpstreamFiles, provides, require
 from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.kept import beside_file, has_local_autoencoder, keep_autoencoder
 from stabletrain.models.licences import CARD, LICENCE, NAME, binds, card_beside, licence_of
@@ -78,9 +78,8 @@ def _write(model: WorldModel, format: str, to: Path, card: str, card_file: Path)
     if format == DIFFUSERS:
         save_model(model, to, {CARD: card})
         return [to]
-    assert provides(model, UpstreamFiles)
     beside = [writable(beside_file(to), "--to")] if has_local_autoencoder(model) else []
-    written = model.export_upstream(to)
+    written = require(model, UpstreamFiles, "--format").export_upstream(to)
     for folder in beside:
         keep_autoencoder(model, folder)
     write_text(card_file, card)

@@ -96,7 +96,7 @@ class Plot:
         height = PANEL_HEIGHT if self.x_label else 0.6 + LINE * sum(count + 1.2 for count in lines.values())
         with rc_context({"font.size": 8, "axes.spines.top": False, "axes.spines.right": False}):
             size = COLUMN, height * len(titles) + LINE * sum(lines[name] + 0.1 for name in legend)
-            figure, drawn = Figure(size, dpi=200, layout="constrained"), {}
+            figure, drawn = Figure(size, dpi=200, layout="constrained"), dict[str, Any]()
             for axes, title in zip(figure.subplots(len(titles), squeeze=False)[:, 0], titles, strict=True):
                 axes.set_title(wrapped(title, LETTERS), fontsize=9)
                 axes.tick_params(labelsize=8)
@@ -107,7 +107,7 @@ class Plot:
                     self._draw_dots(axes, self.panels[title], lines)
             if legend:
                 names = [wrapped(name, LETTERS) for name in drawn]
-                figure.legend(drawn.values(), names, loc="outside lower left", frameon=False, handlelength=3)
+                figure.legend([*drawn.values()], names, loc="outside lower left", frameon=False, handlelength=3)
         return figure
 
     def _draw_curves(self, axes: Axes, curves: Mapping[str, Curve]) -> dict[str, Any]:

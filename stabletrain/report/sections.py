@@ -118,11 +118,10 @@ def score_terms(results: Mapping[str, Result]) -> dict[str, Meaning]:
 
 
 def _replay_sections(out: Path, results: Mapping[str, Result], runs: Mapping[str, Result]) -> list[Section]:
-    text = (
-        "The error at each step, where lower is better. Seen before: pixels that a real frame showed, and that have "
-        "been out of view since. Never seen: those that none showed. Misalignment is the shift that was forgiven, in "
-        f"frame widths. {meanings.CURVES}"
-    )
+    text = "The error at each step, where lower is better. Misalignment is the shift that was forgiven, in widths."
+    if any(name.startswith(("seen_", "unseen_")) for name in next(iter(results.values())).scores):
+        text += " Seen before: pixels that a real frame showed, and that then left the view. Never seen: the new ones."
+    text += f" {meanings.CURVES}"
     sections = [
         plot_section(out, "Against the horizon", text, "horizon", horizon_plot(results, references_of(results)))
     ]

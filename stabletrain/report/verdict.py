@@ -203,7 +203,7 @@ def _with_validation(verdict: Verdict, result: Result, row: Mapping[str, Any]) -
 def run_verdict(results: Mapping[str, Result], rows: Sequence[Mapping[str, Any]] = ()) -> Verdict | None:
     """Of a training run, with the `rows` of its metrics.jsonl, or of one evaluation. Otherwise None."""
     if pair := before_and_after(results):
-        last = next((row for row in reversed(rows) if row["kind"] == "validation"), {})
+        last: Mapping[str, Any] = next((row for row in reversed(rows) if row["kind"] == "validation"), {})
         return _with_validation(training_verdict(*pair), pair[1], last)
     if not results:
         return Verdict("plain", "This run was not scored.", "The command stabletrain evaluate scores its model.")
