@@ -118,6 +118,11 @@ def _split(store: EpisodeStore, choice: float | str | None, version: int) -> Spl
             for name in ("train", "validation", "test")
         )
         train, validation, test = own
+        if version > 1 and train and not (validation and test):  # the test must not pick the best checkpoint
+            spare, step = ({*train}, 10) if test else ({*validation}, 2)
+            taken = [e for group in [g for g in recordings(store).values() if g[0] in spare][1::step] for e in group]
+            rest = sorted(spare - {*taken})
+            train, validation, test = (rest, taken, test) if test else (train, taken, rest)
         return Splits(train, validation or test, test or validation, "the data's own split")
     groups = _files(store) if version == 1 else list(recordings(store).values())
     names = [file_name(store, group[0]) for group in groups] if version == 1 else list(recordings(store))

@@ -88,6 +88,7 @@ def pool(seeds: Mapping[int, Result]) -> Pooled:
     own = {key: records[0][key] for key in _SHARED if key in records[0]}
     own |= {"model": {"seeds": list(seeds)}, "loops": _mean_loops(runs), "worst": []}
     own["notes"] = list(dict.fromkeys(note for run in runs for note in run.notes))
+    own["validation_flags"] = sorted({name for record in records for name in record.get("validation_flags", ())})
     own["cost"] = {
         key: float(np.mean([record["cost"][key] for record in records]))
         for key in COSTS

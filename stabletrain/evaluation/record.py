@@ -110,6 +110,8 @@ class Record(Summary):
     references: NotRequired[dict[str, Summary]]
     drift: NotRequired[LongRuns]
     step: NotRequired[int]
+    validation_flags: NotRequired[list[str]]
+    """The names of those that the same weights raised on the validation episodes."""
     before: NotRequired[Milestone]
     best: NotRequired[Milestone]
     lineage: NotRequired[Lineage]

@@ -173,6 +173,11 @@ class Result:
         """Keep the scores of the run's first or best model beside these."""
         self.record[kind] = Milestone(step=step, scores=other.scores, flags=other.record.get("flags"))
 
+    def set_validation(self, row: Mapping[str, Any]) -> None:
+        """`row` is what `numbers` gave for the same weights on the validation episodes."""
+        names = [key.removeprefix("flag_") for key in row if key.startswith("flag_")]
+        self.record["validation_flags"] = names or ["unnamed"] * bool(row.get("flagged"))
+
     def set_training_seconds(self, seconds: float) -> None:
         self.record["cost"]["training_seconds"] = seconds
 

@@ -37,8 +37,24 @@ def usual_settings(reference: str) -> dict[str, Any]:
     return {}
 
 
+def _for_other_data(usual: dict[str, Any], given: dict[str, Any]) -> None:
+    """Both are `data` sections. What mended the run's data may harm other data, or be needed by a moved copy."""
+    if given.get("record") and "path" not in given:
+        usual["path"] = None
+    elif given.get("path", usual.get("path")) == usual.get("path"):
+        return
+    if key := next((key for key in ("action_shift", "mirror") if usual.get(key) and key not in given), None):
+        raise UserError(
+            f"The run mended its data with data.{key}={usual[key]}. Give data.{key} for this data too: that value, or "
+            f"{'[]' if key == 'mirror' else 0} if it needs none. `stabletrain inspect` says which."
+        )
+
+
 def evaluation_config(reference: str, overrides: dict[str, Any]) -> Config:
-    config = validate(Config, merge(merge(usual_settings(reference), overrides), {"model": {"checkpoint": reference}}))
+    usual = usual_settings(reference)
+    if isinstance(overrides.get("data"), dict):
+        _for_other_data(usual.get("data", {}), overrides["data"])
+    config = validate(Config, merge(merge(usual, overrides), {"model": {"checkpoint": reference}}))
     if unused := [key for key in flatten(overrides) if key.startswith("train.") and key != "train.accelerator"]:
         raise UserError(
             f"{', '.join(unused)}: `evaluate` does not train. Leave it out; for several devices, use "
@@ -64,7 +80,10 @@ def open_for_sampling(config: Config) -> Loaded:
     saved = model.config["methods"]
     changed = [name for name in named if named[name] is not False and named[name] != saved.get(name)]
     if untrained := [name for name in changed if METHODS[name].needs_training]:
-        raise UserError(f"methods.{untrained[0]} takes effect only through training. Use `stabletrain train`.")
+        raise UserError(
+            f"methods.{untrained[0]} needs training, so here it can only be turned off. Use `stabletrain train`. A "
+            "plug-in that needs none says so by `needs_training = False`."
+        )
     set_methods(
         model, validate(MethodSettings, saved | {name: named[name] for name in (*changed, *settings.taken_off)})
     )

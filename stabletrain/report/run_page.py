@@ -22,7 +22,6 @@ from stabletrain.report.sections import (
     write_strips,
 )
 from stabletrain.report.text import CHANGE, named_rows, print_scores, reference_table, rows_with_changes, scope_sentence
-from stabletrain.report.verdict import run_verdict
 from stabletrain.storage.outputs import withdraw
 from stabletrain.storage.run_folders import REPORT, locked, write_config, write_marker
 from stabletrain.utils.terminal import doing, process_rank, say
@@ -92,7 +91,7 @@ def write_run_report(
     if config.eval.loopnav:
         notes = [*notes, f"LoopNav's scores are in {loopnav.PAGE}, beside this page."]
     details = config.model_dump(exclude=set() if training else {"train", "wandb"})
-    write_page(out / REPORT, out.absolute().name, sections, results, notes, details, run_verdict(results, rows))
+    write_page(out / REPORT, out.absolute().name, sections, results, notes, details)
 
 
 def _begin(out: Path, command: str, config: Config) -> None:

@@ -1,8 +1,7 @@
 """Results as rows and lines of text, and the summary that the terminal shows."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from textwrap import fill
-from typing import Any
 
 from rich import box
 from rich.table import Table
@@ -183,7 +182,7 @@ def print_conclusion(results: Mapping[str, Result], notes: Iterable[str], verdic
         print_verdict(verdict)
 
 
-def print_scores(results: Mapping[str, Result], notes: Iterable[str], log: Sequence[Mapping[str, Any]] = ()) -> None:
+def print_scores(results: Mapping[str, Result], notes: Iterable[str]) -> None:
     """The summary of a run or an evaluation. Errors along the way are left to the report if the loop is the paper's."""
     first, rows = next(iter(results.values())), [["", "Better", *results]]
     hidden = set() if "loop" in first.record["protocol"] else {*map(label, first.paths.keys() - first.scores.keys())}
@@ -195,4 +194,4 @@ def print_scores(results: Mapping[str, Result], notes: Iterable[str], log: Seque
     if references := reference_table(results):
         shown = [column for column, title in enumerate(references[0]) if title not in hidden]
         print_score_table([[row[column] for column in shown] for row in references])
-    print_conclusion(results, notes, run_verdict(results, log))
+    print_conclusion(results, notes, run_verdict(results))

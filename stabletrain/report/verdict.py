@@ -1,9 +1,9 @@
 """The answer that a report opens with. It claims a gain only where the paired interval and the checks support one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Literal
 
 from stabletrain.evaluation.paired import FEWEST_LOOPS, difference, is_decidable, lead
 from stabletrain.evaluation.pooled import Pooled
@@ -114,6 +114,15 @@ def _checks(subject: str, result: Result) -> str:
     return f"{subject} passes every check for cheating and decay on these {unit_of(result)}s."
 
 
+def _with_validation(verdict: Verdict, result: Result, subject: str = "it") -> Verdict:
+    """The validation loops are as good a test of the model as any."""
+    names = result.record.get("validation_flags", [])
+    if {*names} <= {flag["name"] for flag in result.flags}:
+        return verdict
+    said = f"{verdict.sentence} On the validation {unit_of(result)}s {subject} is flagged ({listed(names)})."
+    return Verdict("unsure" if verdict.tone == "good" else verdict.tone, said, verdict.evidence)
+
+
 def _answer(before: Result, after: Result) -> tuple[Tone, str]:
     name = after.headlines[0]
     gain = "predicts recorded play more closely" if after.is_replay else "comes back closer to the view that it left"
@@ -189,22 +198,10 @@ def before_and_after(results: Mapping[str, Result]) -> tuple[Result, Result] | N
     return None
 
 
-def _with_validation(verdict: Verdict, result: Result, row: Mapping[str, Any]) -> Verdict:
-    """`row` is the last validation row of metrics.jsonl. Its loops are as good a test of the model as any."""
-    names = [key.removeprefix("flag_") for key in row if key.startswith("flag_")]
-    if not row.get("flagged") or (result.flags and {*names} <= {flag["name"] for flag in result.flags}):
-        return verdict
-    said = f"On the validation {unit_of(result)}s it is flagged{f' ({listed(names)})' if names else ''}"
-    return Verdict(
-        "unsure" if verdict.tone == "good" else verdict.tone, f"{verdict.sentence} {said}.", verdict.evidence
-    )
-
-
-def run_verdict(results: Mapping[str, Result], rows: Sequence[Mapping[str, Any]] = ()) -> Verdict | None:
-    """Of a training run, with the `rows` of its metrics.jsonl, or of one evaluation. Otherwise None."""
+def run_verdict(results: Mapping[str, Result]) -> Verdict | None:
+    """Of a training run or of one evaluation. For any other set of results, None."""
     if pair := before_and_after(results):
-        last: Mapping[str, Any] = next((row for row in reversed(rows) if row["kind"] == "validation"), {})
-        return _with_validation(training_verdict(*pair), pair[1], last)
+        return _with_validation(training_verdict(*pair), pair[1])
     if not results:
         return Verdict("plain", "This run was not scored.", "The command stabletrain evaluate scores its model.")
     return evaluation_verdict(*next(iter(results.items()))) if len(results) == 1 else None
@@ -221,7 +218,13 @@ def ranked(results: Mapping[str, Result]) -> list[str]:
 
 
 def comparison_verdict(results: Mapping[str, Result]) -> Verdict:
-    """Which is best? The leader must be ahead of every other unflagged run or, if there is none, of every run."""
+    """Which is best?"""
+    top = ranked(results)[0]
+    return _with_validation(_leader_verdict(results), results[top], top)
+
+
+def _leader_verdict(results: Mapping[str, Result]) -> Verdict:
+    """The leader must be ahead of every other unflagged run or, if there is none, of every run."""
     (top, *others), flagged = ranked(results), [name for name, result in results.items() if result.flags]
     best, name = results[top], results[top].headlines[0]
     if not others:

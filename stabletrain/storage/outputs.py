@@ -7,6 +7,7 @@ add to, such as tables and figures, go through `publishing` and `withdraw`, whic
 import hashlib
 import itertools
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -66,12 +67,21 @@ def _written(folder: Path) -> dict[str, str | None]:
     return read_json(folder / WRITTEN) if (folder / WRITTEN).exists() else {}
 
 
-def _keep(path: Path) -> None:
-    """Move a file that is in the way, and may be the user's, into `kept/`."""
-    (path.parent / KEPT).mkdir(exist_ok=True)
-    places = (path.parent / KEPT / f"{path.stem}-{number}{path.suffix}" for number in itertools.count(1))
-    place = path.rename(next(place for place in places if not os.path.lexists(place)))
+def _keep(path: Path, folder: Path | None = None, transfer: Callable[[Path, Path], object] = Path.rename) -> None:
+    """Move a file that is in the way, and may be the user's, into `kept/` in its folder, or in that one."""
+    (shelf := (folder or path.parent) / KEPT).mkdir(exist_ok=True)
+    places = (shelf / f"{path.stem}-{number}{path.suffix}" for number in itertools.count(1))
+    transfer(path, place := next(place for place in places if not os.path.lexists(place)))
     say(f"{path} is not known to be as stabletrain wrote it, so it is kept as {place}.")
+
+
+@contextmanager
+def rewriting(folder: Path, name: str) -> Iterator[None]:
+    """Around code that writes `folder / name` its own way. An edit since the last time is copied to `kept/` first."""
+    if (found := _sha256(folder / name)) and found != _written(folder).get(name, found):
+        _keep(folder / name, folder, shutil.copyfile)
+    yield
+    write_json(folder / WRITTEN, _written(folder) | {name: _sha256(folder / name)})
 
 
 @contextmanager

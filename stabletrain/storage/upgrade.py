@@ -23,4 +23,5 @@ def keep_what_it_began_with(old: Config, new: Config) -> None:
 def recording_details(settings: Recording) -> dict[str, Any]:
     """What names a recorded store. Later settings are left out at their defaults, so old stores keep their names."""
     unchanged = {key for key in _LATER_RECORDING_SETTINGS if getattr(settings, key) == getattr(Recording(), key)}
+    unchanged -= {"arena"} if settings.mazes else set()  # which would otherwise be read back as on
     return settings.model_dump(include=set(Recording.model_fields) - unchanged)

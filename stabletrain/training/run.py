@@ -40,11 +40,12 @@ def _conclude(config: Config, out: Path, run: Prepared, log: TrainingLog) -> Non
                 results[f"Best in validation (step {best['step']})"] = chosen
         else:
             say("There is no best checkpoint, since every validation result failed a check.")
+        after.set_validation([row for row in log.journal.rows if row["kind"] == "validation"][-1])
         after.set_training_seconds(log.running["total_seconds"])
         after.add_notes(*notes)
         notes = after.notes
         after.save(out)
-        print_scores(results, before.notes, log.journal.rows)
+        print_scores(results, before.notes)
     write_run_report(out, config, results, log.journal.rows, notes)
     say(f"Model: {out / 'model'}")
     say(f"Report: {out / REPORT}")

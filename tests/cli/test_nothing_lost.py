@@ -50,16 +50,20 @@ def test_a_new_place_behind_a_missing_folder_or_a_link_is_written_where_it_point
 def test_files_added_to_a_run_outlast_its_further_training(cli, finished, recipe):
     run = finished("run")
     added = [run / name for name in ("model/NOTES.md", "model/plots/a.png", "horizon.pdf", "figure.png")]
+    added.append(run / "checkpoints/step-0000003-paper.shards/rank-0.pt")
+    Path("run/model/config.json").write_text("edited")
     for path in added:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
     Path("run/report.html").write_text("annotated")
     cli("train", recipe, "out=run", "train.steps=7")
-    assert [path.read_text() for path in added] == ["mine"] * 4
+    assert [path.read_text() for path in added] == ["mine"] * 5
+    assert [path.read_text() for path in Path("run/kept").glob("config-*.json")] == ["edited"]
     assert Path("run/kept/report-1.html").read_text() == "annotated"
     assert scores("run")["step"] == 7
 
 
+@pytest.mark.plots
 def test_a_comparison_keeps_an_edited_table_and_drops_only_its_own_stale_figures(cli, finished):
     finished("a"), finished("b", "train.lr=2e-3"), shutil.copytree("a", "c")
     cli("compare", "a", "b", "out=table")

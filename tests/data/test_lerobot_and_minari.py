@@ -96,7 +96,7 @@ def test_lerobots_own_split_and_names_by_motor():
     features["action"]["names"] = {"motors": ["x", "y"]}
     edit("lerobot/v2/meta/info.json", features=features, splits={"train": "0:2", "test": "2:3"})
     dataset, space = opened("lerobot/v2", camera="front")
-    assert (dataset.splits.train, dataset.splits.test) == ([0, 1], [2])
+    assert (dataset.splits.train, dataset.splits.validation, dataset.splits.test) == ([0], [1], [2])
     assert space.names == ["x", "y"]
 
 

@@ -41,6 +41,8 @@ def cylinders(folder, with_poses):
 class Rewinder:
     """It shows the frames that it was given backwards, and the first of them once they run out."""
 
+    context_length = 4
+
     def rollout(self, frames, actions):
         return frames[:, (frames.shape[1] - 2 - torch.arange(STEPS)).clamp(min=0)]
 
@@ -64,6 +66,14 @@ def test_the_last_frame_is_scored_with_and_without_the_past(tmp_path, with_poses
     if with_poses:
         assert result.scores["turned_mse"]["clips"] == 3
         assert "walked_mse" not in result.scores
+
+
+def test_the_gain_is_from_frames_beyond_the_models_own_context(tmp_path):
+    model, folder = Rewinder(), cylinders(tmp_path / "store", True)
+    model.context_length = GIVEN
+    assert stabletrain.evaluate(model, folder, **SETTINGS).scores["gain_mse"]["mean"] == 0
+    model.context_length = None
+    assert "gain_mse" not in stabletrain.evaluate(model, folder, **SETTINGS).scores
 
 
 @pytest.mark.parametrize("protocol", ["revisit", "replay"])

@@ -4,8 +4,10 @@ A latent backbone joins by a file `tests/tiny_NAME.py` with a function `tiny(fol
 the folder, and gives a model that refers to it, has no weights at zero, and has actions with a loop and opposites.
 """
 
+import os
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -204,7 +206,8 @@ def test_a_latent_backbone_resumes_exactly_with_lora_and_two_ranks_agree(backbon
     cli(*command, "out=one", "eval.every=2")
     for steps in (1, 2):
         cli(*command, "out=resumed", f"train.steps={steps}")
-    finish(launch(*command, "train.devices=2", "out=two"))
+    cold = os.environ | {"STABLETRAIN_CACHE": str(Path("cold").absolute())}  # so that both ranks encode
+    finish(launch(*command, "train.devices=2", "out=two", env=cold))
     one, two = weights("one"), weights("two")
     assert same_weights(one, weights("resumed"))
     assert scores("one")["scores"]["ws_mse"]["n"] == 3

@@ -51,6 +51,7 @@ def reports(recipe, tmp_path_factory):
 
     rows = [{"kind": "train", "step": n, "loss": n, "lr": 1, "samples_per_second": 1} for n in (1, 2)]
     rows.append({"kind": "validation", "step": 6, "ws_mse": 0.1, "flagged": 1.0, "flag_wrong_speed": 1.0})
+    after.set_validation(rows[-1])
     write_run_report(folder / "doubted", config, {BEFORE: before, AFTER: after}, rows, [])
     copies = [shutil.copytree(folder / "run", folder / f"copy-{n}") for n in range(len(NAMES))]
     compare(copies, folder / "named", chosen=NAMES)

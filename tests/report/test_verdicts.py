@@ -68,6 +68,14 @@ def test_neither_a_cheat_nor_a_lucky_seed_is_best():
     assert "no clear winner" in comparison_verdict({"base": pool(base), "lucky": pool(lucky)}).sentence
 
 
+def test_a_leader_that_was_flagged_in_validation_is_in_doubt():
+    runs = {"base": result(SPREAD), "memory": result(SPREAD / 10)}
+    runs["memory"].set_validation({"flagged": 1.0, "flag_flat": 1.0})
+    verdict = comparison_verdict(runs)
+    assert verdict.tone == "unsure"
+    assert verdict.sentence.endswith("On the validation loops memory is flagged (flat).")
+
+
 def test_scores_from_before_the_checks_get_no_praise():
     folders = sorted((ROOT / "tests/fixtures/format1/run/evaluations").iterdir())
     assert run_verdict({folder.name: Result.read(folder) for folder in folders}).tone != "good"

@@ -205,7 +205,7 @@ def test_evaluate_switches_sampling_but_not_training_methods(cli, recipe):
     assert scores("plain")["protocol"] == scores("run")["protocol"]
     assert scores("plain")["scores"] != scores("run")["scores"]
     assert "FLAG trained_on" in cli("evaluate", "run", "data.test_split=0.9", "out=resplit").out
-    assert "only through training" in cli("evaluate", "run", "methods.long_context=true", status=2).err
+    assert "needs training" in cli("evaluate", "run", "methods.long_context=true", status=2).err
     assert "results of `stabletrain train`" in cli("evaluate", "run", "out=run", status=2).err
 
 

@@ -70,3 +70,11 @@ def tar_members(path: Path) -> list[tarfile.TarInfo]:
         tarfile.open(path, "r:") as tar,
     ):
         return [member for member in tar if member.isfile() and not Path(member.name).name.startswith(".")]
+
+
+def npz_episodes(path: Path) -> list[Path]:
+    """Each `.npz` in it, and each that a video lacks, so that such a video is not passed over in silence."""
+    files = visible_files(path) if path.is_dir() else [path]
+    if not any(file.suffix == ".npz" for file in files):
+        return []
+    return list(dict.fromkeys(file.with_suffix(".npz") for file in files if file.suffix in (".npz", ".mp4")))

@@ -130,11 +130,16 @@ def _source(root: Path, info: dict[str, Any], frame_size: Sequence[int], setting
     reader = Reader(root, info, chosen_camera(cameras, settings.camera, root))
     entries, readers, previews, files = reader.entries(), {}, {}, set[Path]()
     space = reader.space(entries, settings.actions)
-    splits = (info.get("splits") or {}).items()
-    held = [range(*map(int, span.split(":"))) for name, span in splits if name.startswith(("test", "val"))]
+    held = {
+        number: "test" if name.startswith("test") else "validation"
+        for name, span in (info.get("splits") or {}).items()
+        if name.startswith(("test", "val"))
+        for number in range(max(entry["episode_index"] for entry in entries) + 1)[slice(*map(int, span.split(":")))]
+    }
     for entry in entries:
         number, own = entry["episode_index"], [*filter(Path.is_file, reader.files(entry))]
-        facts = {"name": f"episode_{number:06d}", "held_out": any(number in span for span in held) if held else None}
+        split = {"held_out": number in held, "split": held.get(number, "train")} if held else {"held_out": None}
+        facts = {"name": f"episode_{number:06d}", **split}
         key = stamp(root / INFO, *own, member=json.dumps(entry, sort_keys=True))
         readers[key] = partial(reader.read, entry, facts, space, frame_size)
         previews[key] = Preview(facts, partial(int, int(entry["length"])))

@@ -59,11 +59,16 @@ class Log:
     def actions(self) -> np.ndarray:
         """(T-1,8). The authors' scoring has a row's keys lead out of its frame, but the format does not say.
 
-        So they lead into it where that agrees better with when the poses turn.
+        So they lead into it where that agrees better with when the poses turn, and when they begin to move.
         """
         turns = ((np.diff(self.poses[:, 3:5], axis=0) + 180) % 360 - 180).round(2) != 0
-        out_of, into = self.codes[:-1], self.codes[1:]
-        codes = min(out_of, into, key=lambda own: int(((own[:, [3, 2]] != 0) != turns).sum()))
+        moves = np.diff(self.poses[:, :2], axis=0).round(4).any(axis=1)
+
+        def misfit(own: np.ndarray) -> int:
+            begun = np.diff(np.stack([own[:, :2].any(axis=1), moves]).astype(int), prepend=0) > 0
+            return int(((own[:, [3, 2]] != 0) != turns).sum() + (begun[0] != begun[1]).sum())
+
+        codes = min(self.codes[:-1], self.codes[1:], key=misfit)
         return (codes[..., None] == (1, 2)).reshape(len(codes), 2 * len(KEYS))
 
 

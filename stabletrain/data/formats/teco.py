@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stabletrain.data.formats.file_lists import DAMAGED, reading, stamp, visible_files
+from stabletrain.data.formats.file_lists import DAMAGED, npz_episodes, reading, stamp
 from stabletrain.data.importing.videos import fitted, read_frames
 from stabletrain.data.store import Episode, Preview, Source
 from stabletrain.utils.errors import UserError
@@ -56,14 +56,14 @@ def _read(path: Path, name: str, held_out: bool | None, frame_size: Sequence[int
 
 
 def find(path: Path, frame_size: Sequence[int]) -> Source | None:
-    files = [file for file in (visible_files(path) if path.is_dir() else [path]) if file.suffix == ".npz"]
+    files = npz_episodes(path)
     names = [file.relative_to(path.parent).with_suffix("").parts for file in files]
     splits = [next((_HELD_OUT[part] for part in reversed(name) if part in _HELD_OUT), None) for name in names]
-    has_split = set(splits) == {False, True}
+    has_split = set(splits) >= {False, True}
     readers, previews = {}, {}
     for file, parts, split in zip(files, names, splits, strict=True):
-        name, held_out = "/".join(parts[1:] or parts), split if has_split else None
-        key = stamp(file, *filter(Path.is_file, [file.with_suffix(".mp4")]))
+        name, held_out = "/".join(parts[1:] or parts), bool(split) if has_split else None
+        key = stamp(*filter(Path.is_file, [file, file.with_suffix(".mp4")]))
         readers[key] = partial(_read, file, name, held_out, frame_size)
         previews[key] = Preview({"name": name, "held_out": held_out}, partial(_length, file))
     identity = [str(path), list(frame_size), has_split]

@@ -14,7 +14,7 @@ import numpy as np
 
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.data import DataSettings
-from stabletrain.data.formats.file_lists import DAMAGED, found_within, reading, stamp, visible_files
+from stabletrain.data.formats.file_lists import DAMAGED, found_within, npz_episodes, reading, stamp
 from stabletrain.data.formats.fitting import as_given, in_steps, stretched
 from stabletrain.data.importing.videos import read_frames
 from stabletrain.data.store import Episode, Preview, Source
@@ -83,15 +83,15 @@ def find(path: Path, frame_size: Sequence[int], settings: DataSettings) -> Sourc
     some = islice(found_within(path, "*.npz", 5), 8) if path.is_dir() else [path] * (path.suffix == ".npz")
     if not any(map(_is_episode, some)):
         return None
-    files = [file for file in (visible_files(path) if path.is_dir() else [path]) if file.suffix == ".npz"]
+    files = npz_episodes(path)
     names = [file.relative_to(path.parent).with_suffix("").parts for file in files]
-    splits = [next((_SPLITS[part] for part in reversed(name) if part in _SPLITS), None) for name in names]
-    has_split = None not in splits and set(splits) != {"train"}
+    splits = [next((_SPLITS[part] for part in reversed(name) if part in _SPLITS), "train") for name in names]
+    has_split = set(splits) != {"train"}
     space, readers, previews = as_given(ActionSpace.named("worldmem"), settings.actions, may_rename=False), {}, {}
     for file, parts, split in zip(files, names, splits, strict=True):
         own = {"held_out": split != "train", "split": split} if has_split else {"held_out": None}
         facts = {"name": "/".join(parts[1:] or parts), **own}
-        key = stamp(file, *filter(Path.is_file, [file.with_suffix(".mp4")]))
+        key = stamp(*filter(Path.is_file, [file, file.with_suffix(".mp4")]))
         readers[key] = partial(_read, file, facts, space, frame_size)
         previews[key] = Preview(facts, partial(_length, file))
     details = {"action_space": space.declaration()}

@@ -245,7 +245,7 @@ class Scoring(Protocol[Trial, Measured]):
         """Of the videos that `source` draws, whose maker `model` describes. Every rank must call this."""
         measured, loop = run(self, source, job), self.trial(0, self.lengths[0]).loop
         one_recording = (
-            f"All the {self.unit} come from one recording, so there are no intervals. Hold out more recordings."
+            f"All the {self.unit} come from one recording, so there are no intervals. Raise data.test_split."
         )
         record: Record = {
             "format": FORMAT,

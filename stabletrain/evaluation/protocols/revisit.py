@@ -181,6 +181,8 @@ class Revisits(RecordedPlay):
 
     def complete(self, result: Result, source: Source[Trial], job: Job) -> None:
         """The gain from the past."""
+        if "context_length" not in result.record["model"]:
+            return result.add_notes("The model has no `context_length`, so its gain from older frames is not measured.")
         without = run(self, _ContextOnly(source, self.window), job)
         clips = [loop["values"][str(result.length)] for loop in result.record["loops"]]
         for name in self.distances:

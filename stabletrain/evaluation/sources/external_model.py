@@ -37,7 +37,6 @@ class ForeignModel:
     depend on batching, and it leaves a training run's random numbers alone.
     """
 
-    context_length = 1
     upsampling_factor = None
 
     def __init__(self, inner: Any, space: ActionSpace, frame_size: Sequence[int]) -> None:
@@ -45,6 +44,8 @@ class ForeignModel:
             raise UserError(f"{type(inner).__name__} cannot be scored: it needs a method rollout(frames, actions).")
         self.inner, self.action_space, self.frame_size = inner, space, tuple(frame_size)
         self.module = inner if isinstance(inner, nn.Module) else nn.Module()
+        self._declared = getattr(inner, "context_length", None)
+        self.context_length: int = self._declared or 1
         self._takes = inspect.signature(inner.rollout).parameters
 
     @property
@@ -55,7 +56,8 @@ class ForeignModel:
         return {key: value for key, value in self.module.state_dict().items() if isinstance(value, Tensor)}
 
     def describe(self) -> dict[str, Any]:
-        return {"backbone": f"{type(self.inner).__module__}.{type(self.inner).__qualname__}"}
+        context = {"context_length": self._declared} if self._declared else {}
+        return {"backbone": f"{type(self.inner).__module__}.{type(self.inner).__qualname__}", **context}
 
     def _one(self, frames: Tensor, actions: Tensor, optional: dict[str, Any]) -> Tensor:
         with _seeded(optional["seed"], self.device):

@@ -14,6 +14,7 @@ from stabletrain.loading import EARLIER, build_model, build_partial, model_confi
 from stabletrain.models import kept, partial_weights, shard_files
 from stabletrain.models.base import WorldModel
 from stabletrain.models.step_files import FORMAT
+from stabletrain.storage.outputs import rewriting
 from stabletrain.training.callbacks.logging import TrainingLog
 from stabletrain.training.callbacks.steps import StepCallback
 from stabletrain.training.critics import files_of
@@ -106,9 +107,12 @@ class Checkpoints(StepCallback):
     def _save_model(self, module: FineTuner) -> None:
         """Every rank must call this."""
         model, folder, critics = module.world_model, self.out / "model", files_of(module.critics)
-        write_on_first_rank(
-            "the model", lambda: save_model(model, folder, partial=module.partial, beside=critics, in_run=True)
-        )
+
+        def write() -> None:
+            with rewriting(self.out, "model/config.json"):
+                save_model(model, folder, partial=module.partial, beside=critics, in_run=True)
+
+        write_on_first_rank("the model", write)
 
     def _prune(self, step: int, keep: int) -> None:
         # Later ones can only be damaged ones that a resume passed over.
@@ -117,7 +121,8 @@ class Checkpoints(StepCallback):
             old.unlink()
         needed = {shard_files.shard_folder(file) for file in checkpoint_files(self.out).values()}
         for folder in set(self.out.glob("checkpoints/step-*.shards")) - needed:
-            shutil.rmtree(folder)
+            if folder.stem.removeprefix("step-").isdecimal():  # any other is the user's copy
+                shutil.rmtree(folder)
 
     def _keep_inputs(self, model: WorldModel, module: FineTuner) -> None:
         kept.keep_base(model, module.partial, self.out)
