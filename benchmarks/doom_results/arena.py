@@ -33,7 +33,7 @@ from stabletrain.evaluation.result import Result
 from stabletrain.report.pictures import film_strips, step_sheet
 from stabletrain.report.text import flag_text, score_text
 
-WS, SEEN = "ws_lpips", "seen_lpips"
+WS = "ws_lpips"
 
 
 def jobs() -> dict[str, Job]:
@@ -120,7 +120,7 @@ def differences_table(out: Path) -> Rows:
 
 def seeds_table(out: Path) -> Rows:
     rows = [["", *(f"Seed {seed}" for seed in (0, *SEEDED)), "Deviation"]]
-    for title, course, score in (("turn, WS-LPIPS", TURN, WS), ("replay, seen before", REPLAY, SEEN)):
+    for title, course, score in (("turn, WS-LPIPS", TURN, WS), ("replay, LPIPS", REPLAY, "replay_lpips")):
         for name in ("Control", "Memory"):
             seeds = [read(out, name, TURN if course == TURN else LONG)]
             seeds += [read(out, f"{name}, seed {seed}", course) for seed in SEEDED]
@@ -145,15 +145,9 @@ def loops_table(out: Path) -> Rows:
 
 
 def parts_table(out: Path) -> Rows:
-    whole = read(out, "Memory", FROM_FOUR), read(out, "Memory", LONG)
-    results = {name: [read(out, name, course) for course in (FROM_FOUR, REPLAY)] for name in RETRAINED}
-    results |= {one.__doc__: [read(out, "Memory", course, one) for course in (FROM_FOUR, REPLAY)] for one in TAKEN_OUT}
-    rows = [["", "Turn: WS-LPIPS", "Flags", "Replay: seen before", "Difference from all parts", "Flags"]]
-    for name, (turn, replay) in ({"All parts": whole} | results).items():
-        gap = change(replay, whole[1], SEEN) if name in results else "-"
-        replayed = [short(replay.scores[SEEN]), gap, flags_at(replay, replay.length)]
-        rows.append([name, cell(turn.scores[WS]), flag_text(turn), *replayed])
-    return rows
+    results = {"All parts": read(out, "Memory", FROM_FOUR)} | {name: read(out, name, FROM_FOUR) for name in RETRAINED}
+    results |= {one.__doc__: read(out, "Memory", FROM_FOUR, one) for one in TAKEN_OUT}
+    return [["", "Turn: WS-LPIPS", "Flags"], *([name, cell(r.scores[WS]), flag_text(r)] for name, r in results.items())]
 
 
 def methods_picture(out: Path) -> Image:

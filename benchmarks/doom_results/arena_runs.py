@@ -102,14 +102,14 @@ def _scorings(name: str) -> list[Scoring]:
         scorings += [Scoring(course, references=name == "Control") for course in (UPSAMPLED, OFF_PATH, WALL)]
     if name == "Memory":
         scorings += [Scoring(FROM_FOUR)]
-        scorings += [Scoring(course, change) for change in TAKEN_OUT for course in (FROM_FOUR, REPLAY)]
+        scorings += [Scoring(FROM_FOUR, change) for change in TAKEN_OUT]
     return scorings
 
 
 def runs() -> list[Run]:
     """The longest come first."""
     table = [Run(name, stages, _scorings(name)) for name, stages in METHODS.items()]
-    parts = [Run(name, [(*MEMORY, *own)], [Scoring(FROM_FOUR), Scoring(REPLAY)]) for name, own in RETRAINED.items()]
+    parts = [Run(name, [(*MEMORY, *own)], [Scoring(FROM_FOUR)]) for name, own in RETRAINED.items()]
     seeds = [
         Run(f"{name}, seed {seed}", [(*recipe, f"seed={seed}")], [Scoring(TURN), Scoring(REPLAY)])
         for name, recipe in (("Memory", MEMORY), ("Control", CONTROL))
