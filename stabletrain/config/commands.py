@@ -11,17 +11,6 @@ MAX_POINTS = 1000  # of a sweep
 Line = Annotated[str, Field(pattern=r"^[^\r\n]+$")]  # a second line in a batch script would be a command
 
 
-class RecordCommand(Recording):
-    out: Text = "data/doom"
-    """The folder to write."""
-    format: Literal["store", "teco", "loopnav"] = "store"
-    """Doom as an episode store, in the layout of TECO's DMLab, or as LoopNav's loops with masks."""
-    env: Text | None = None
-    """Record random play in this Gymnasium environment instead. `module:Name-v0` imports that module first."""
-    env_arguments: dict[str, Any] = Field(default={})
-    """For `gymnasium.make`."""
-
-
 Seconds = Annotated[float, Field(ge=-1e6, le=1e6)]
 
 
@@ -44,6 +33,34 @@ class PoseConvention(Section):
         if sorted(axis[-1] for axis in self.pose_world) != ["x", "y", "z"]:
             raise ValueError("pose_world names each of x, y and z once, as in [x,-z,y]")
         return self
+
+
+class GymRecording(PoseConvention):
+    """What only the recording of a Gymnasium environment takes."""
+
+    env: Text | None = None
+    """Record this Gymnasium environment in place of Doom. `module:Name-v0` imports that module first."""
+    env_arguments: dict[str, Any] = Field(default={})
+    """For `gymnasium.make`."""
+    observation: Text | None = None
+    """The observation's key that holds the picture, or `render`. Unset: its only picture, or else `render`."""
+    names: Names | None = None
+    """A name for each action. Unset: the environment's own, or numbers."""
+    policy: Text | None = None
+    """`module:name` of a function from `observation, env` to an action. Unset: hold actions, and come back."""
+    poses: Names | None = None
+    """The keys of `info` that hold the camera's pose, or `module:name` of a function from `env, info` to it."""
+    check_poses: bool = True
+    """Refuse poses that do not fit how the picture moves. Turn it off for poses that are not the camera's."""
+    processes: Annotated[int, Field(ge=1, le=256)] = 1
+    """Episodes that are played at a time. The recording is the same with any number."""
+
+
+class RecordCommand(Recording, GymRecording):
+    out: Text = "data/doom"
+    """The folder to write."""
+    format: Literal["store", "teco", "loopnav"] = "store"
+    """Doom as an episode store, in the layout of TECO's DMLab, or as LoopNav's loops with masks."""
 
 
 class ImportCommand(PoseConvention):
@@ -110,6 +127,8 @@ class SweepSettings(Section):
     """Keys, each with a list of values."""
     base: bool = False
     """Also score the checkpoint as it is, with each way of sampling."""
+    pretrain: dict[str, Any] | None = None
+    """First train the checkpoint from random weights, with these settings laid over the recipe's."""
     paper: Literal["csgo", "dmlab"] | None = None
     """Which of the paper's values to show beside the table."""
     parallel: Annotated[int, Field(ge=1, le=MAX_POINTS)] | None = None
@@ -120,3 +139,13 @@ class SweepSettings(Section):
 
 class SweepRecipe(Section):
     sweep: SweepSettings = SweepSettings()
+    minutes: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    """With `sweep.pretrain`, the time for all training. The model and the steps are sized to it."""
+
+    @model_validator(mode="after")
+    def _timed_here(self) -> Self:
+        if (self.minutes is None) != (self.sweep.pretrain is None):
+            raise ValueError("minutes and sweep.pretrain go together, as in the recipe new-game; set both or neither")
+        if self.minutes and self.sweep.slurm:
+            raise ValueError("minutes are measured on this machine, so unset sweep.slurm, and run the command in a job")
+        return self

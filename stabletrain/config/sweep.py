@@ -28,6 +28,7 @@ from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.local_paths import short_names
 
 VARIANT = "method"
+PRETRAINED = "pretrained"  # the folder of the run that `sweep.pretrain` describes
 QUEUED = 32  # SLURM jobs at a time, by default
 
 
@@ -51,6 +52,9 @@ class Sweep:
     paper: str | None
     parallel: int = 1
     slurm: SlurmSettings | None = None
+    pretraining: Config | None = None
+    """The run that makes the checkpoint of every point."""
+    minutes: float | None = None
 
 
 def split_values(text: str) -> list[str]:
@@ -122,14 +126,28 @@ def _check_grid(grid: dict[str, Any], switched: set[str]) -> None:
             raise UserError(f"{key} cannot be swept while methods.{method} is switched on and off. Give one value.")
 
 
-def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
-    """Every point is checked here, so that a wrong value shows before the first one trains."""
+def _after_pretraining(common: dict[str, Any], own: dict[str, Any], out: str) -> tuple[Config, dict[str, Any]]:
+    """The run from random weights, and the settings of the points that go on from it."""
+    if flatten(common).get("model.checkpoint"):
+        raise UserError("model.checkpoint: this recipe trains its own. Leave it out, or choose another recipe.")
+    first = merge(merge({"model": {"new": {}}}, common | {"methods": {}}), nest(own))
+    start = {"model": {"new": None, "checkpoint": str(Path(out, PRETRAINED))}}
+    return validate(Config, merge(first, {"eval": {"every": 0}})), merge(common, start)
+
+
+def plan_sweep(recipe: str, words: Sequence[str], sizes: dict[str, Any] | None = None) -> Sweep:
+    """Every point is checked here, so that a wrong value shows before the first one trains.
+
+    `sizes` are settings that the recipe and the words are laid over.
+    """
     swept = {key: _typed_values(key, text) for key, text in map(split_override, words)}
     swept = {key: texts for key, texts in swept.items() if len(texts) > 1}
     fixed = parse_overrides([word for word in words if split_override(word)[0] not in swept])
-    shipped = read_recipe(find_recipe(recipe))
-    section = merge({"sweep": shipped.pop("sweep", None) or {}}, {"sweep": fixed.pop("sweep", {})})
-    settings = validate(SweepRecipe, section).sweep
+    shipped = merge(sizes or {}, read_recipe(find_recipe(recipe)))
+    sections = ({key: own.pop(key) for key in SweepRecipe.model_fields if key in own} for own in (shipped, fixed))
+    stated = merge(*sections)
+    extras = validate(SweepRecipe, stated | {"sweep": stated.get("sweep") or {}})
+    settings, pretraining = extras.sweep, None
     validate(Config, merge(shipped, fixed))
     grid = {VARIANT: list(settings.variants)} if settings.variants else {}
     grid |= {key: values for key, values in flatten(settings.grid).items() if key not in flatten(fixed)}
@@ -141,7 +159,9 @@ def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
     tuning = {name: fixed["methods"].pop(name) for name in switched & fixed.get("methods", {}).keys()}
     _check_grid(grid, switched)
     common = merge(shipped, fixed)
-    out = str(common.get("out") or f"{default_out(recipe)}-sweep")
+    out = str(common.get("out") or default_out(recipe) + "-sweep" * (settings.pretrain is None))
+    if settings.pretrain is not None:
+        pretraining, common = _after_pretraining(common, settings.pretrain, out)
     sampling = {key: values for key, values in grid.items() if _is_sampling(key, common)}
     trainings = _combinations({key: values for key, values in grid.items() if key not in sampling})
     if len(trainings) * len(samplings := _combinations(sampling)) > MAX_POINTS:
@@ -196,4 +216,4 @@ def plan_sweep(recipe: str, words: Sequence[str]) -> Sweep:
     if any(point.training.eval.every == 0 for point in points):
         raise UserError("eval.every=0 leaves a sweep with nothing to compare. Set it above 0.")
     parallel = settings.parallel or (QUEUED if settings.slurm else 1)
-    return Sweep(out, points, settings.paper, min(parallel, len(points)), settings.slurm)
+    return Sweep(out, points, settings.paper, min(parallel, len(points)), settings.slurm, pretraining, extras.minutes)

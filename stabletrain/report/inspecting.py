@@ -1,6 +1,7 @@
 """`stabletrain inspect`: what a model or a dataset is, and whether the data's actions fit its frames."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from stabletrain.config.data import DataSettings
 from stabletrain.config.schema import Config
 from stabletrain.config.yaml_files import dump_yaml
 from stabletrain.data.action_fixes import Mending, toggled
+from stabletrain.data.action_proposal import WAYS, Move, moves_of, propose
 from stabletrain.data.dataset import check_actions, find_data, usual_actions
 from stabletrain.data.importing.folders import import_notes
 from stabletrain.data.store import Episode, EpisodeStore, Source
@@ -19,14 +21,21 @@ from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.loading import is_model, read_checkpoint
 from stabletrain.report.pictures import contact_sheet
 from stabletrain.report.text import print_table
-from stabletrain.storage.outputs import WRITTEN, publishing, writable
+from stabletrain.storage.outputs import WRITTEN, publish_text, publishing, writable
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import UNFITTED, shrink, size_text
 from stabletrain.utils.terminal import say
 
 EPISODES, STEPS, WIDTH = 16, 150, 112  # how much of the data is looked at, and how closely
-SHEET = "contact-sheet.png"
-_WAYS = [("right", "left"), ("down", "up"), ("outwards", "inwards")]
+SHEET, ACTIONS = "contact-sheet.png", "actions.yaml"
+
+
+@dataclass
+class Findings:
+    frame_size: list[int]
+    space: ActionSpace
+    """The proposed one, if there is one."""
+    moves: dict[str, Move]
 
 
 def _inverse(space: ActionSpace, index: int) -> str:
@@ -82,7 +91,7 @@ def _motion_text(motion: np.ndarray | None) -> str:
     if motion is None:
         return "-"
     axis = int(np.abs(motion).argmax())
-    return "still" if abs(motion[axis]) < 0.002 else f"{_WAYS[axis][int(motion[axis] < 0)]} {abs(motion[axis]):.1%}"
+    return "still" if abs(motion[axis]) < 0.002 else f"{WAYS[axis][int(motion[axis] < 0)]} {abs(motion[axis]):.1%}"
 
 
 def _verdict(
@@ -115,7 +124,20 @@ def _verdict(
     return lines
 
 
-def describe_data(settings: DataSettings, sheet: Path) -> None:
+def _completed(space: ActionSpace, actions: np.ndarray, motion: np.ndarray, file: Path) -> ActionSpace:
+    if not (proposal := propose(space, actions, motion)):
+        say(
+            "No action space is proposed, since no two actions were seen to move the whole picture equally far in "
+            "opposite ways. For a loop, write `opposites` and `loop` in a file, and give that as data.actions."
+        )
+        return space
+    publish_text(file, proposal.text())
+    say("\n  ".join([f"Proposed action space, for data.actions={file}", *proposal.evidence]))
+    return proposal.space
+
+
+def describe_data(settings: DataSettings, folder: Path) -> Findings:
+    """It writes a contact sheet into `folder` and, where the action space names no loop, proposes one that does."""
     found = find_data(settings, UNFITTED)
     assert isinstance(found, EpisodeStore | Source)
     if isinstance(found, EpisodeStore) and found.is_small:
@@ -148,11 +170,14 @@ def describe_data(settings: DataSettings, sheet: Path) -> None:
     print_table([[f"Action ({space.name})", "Steps", "Inverse", "The picture moves (of its width)"], *rows])
     if unused := space.size - len(rows):
         say(f"{unused} of the {space.size} actions are never taken in these episodes.")
-    with publishing(sheet) as partial:
+    with publishing(folder / SHEET) as partial:
         contact_sheet(videos).save(partial, "png")
     notes = import_notes(found) if isinstance(found, EpisodeStore) else []
-    for line in [*notes, *_verdict(stretches, shift, space, settings), f"Contact sheet: {sheet}"]:
+    for line in [*notes, *_verdict(stretches, shift, space, settings), f"Contact sheet: {folder / SHEET}"]:
         say(line)
+    steps = agreement.paired(stretches, shift, changes=False)
+    space = space if space.loop else _completed(space, *steps, folder / ACTIONS)
+    return Findings(list(episodes[0].frames.shape[2:]), space, moves_of(space, *steps))
 
 
 def _is_ours(folder: Path) -> bool:
@@ -167,4 +192,4 @@ def inspect(target: str, config: Config) -> None:
     else:
         out = config.out or f"runs/inspect-{Path(target).resolve().name}"
         folder = writable(out, "out", _is_ours)
-        describe_data(config.data.model_copy(update={"path": target}), folder / SHEET)
+        describe_data(config.data.model_copy(update={"path": target}), folder)

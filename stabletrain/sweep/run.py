@@ -10,7 +10,7 @@ import torch
 
 from stabletrain.config.resolve import CONFIG, MARKER, flatten, merge
 from stabletrain.config.schema import Config
-from stabletrain.config.sweep import Point, Sweep
+from stabletrain.config.sweep import PRETRAINED, Point, Sweep
 from stabletrain.evaluation.result import SCORES
 from stabletrain.methods import METHODS
 from stabletrain.report.comparison import Entry, write_comparison
@@ -41,7 +41,7 @@ def _train(jobs: Jobs, config: Config, out: Path, folder: str) -> int:
     publish_text(recipe, json_text(settings))  # JSON is YAML
     train = config.train
     status = jobs.run(Job(folder, _command("train", str(recipe), {}), train.devices or 1, train.accelerator))
-    if not status and not (out / folder / SCORES).exists():
+    if not status and config.eval.every and not (out / folder / SCORES).exists():
         raise UserError(f"{folder} trained without WS, so there is nothing to compare. Set data.actions.")
     return status
 
@@ -140,14 +140,38 @@ def _stale_bases(points: list[Point], entries: list[Entry], out: Path) -> list[s
     ]
 
 
-def run_sweep(sweep: Sweep) -> None:
+def _pretrain(jobs: Jobs, config: Config, out: Path) -> None:
+    say(f"\nTraining the base, in {out / PRETRAINED}")
+    if status := _train(jobs, config, out, PRETRAINED):
+        raise RunError("The base failed to train; its error is above. Repeat the command to try again.", status)
+
+
+def _weak_bases(points: list[Point], entries: list[Entry]) -> list[str]:
+    """A model that does not move and look as the game does can come back to its start by any accident."""
+    bases = {point.name for point in points if point.trained_in is None}
+    return [
+        f"{entry.name} is too weak for stability to mean anything: "
+        f"{'; '.join(flag['reason'] for flag in entry.result.flags)}. "
+        "Train it for more minutes, or on more episodes, in a new out."
+        for entry in entries
+        if entry.name in bases and entry.result.flags
+    ]
+
+
+def require_one_process() -> None:
     if process_rank() > 0:
         raise UserError("A sweep starts its own processes. Run it once, without torchrun or srun; set train.devices.")
+
+
+def run_sweep(sweep: Sweep) -> None:
+    require_one_process()
     out = output_folder(sweep.out, "sweep")
     jobs = _jobs(sweep, out)
     with locked(out):
         write_marker(out, "sweep")
         _keep_split(sweep.points, out)
+        if sweep.pretraining:
+            _pretrain(jobs, sweep.pretraining, out)
         statuses = _run_points(jobs, sweep.points, out)
         failed = {point.name: status for point, status in zip(sweep.points, statuses, strict=True) if status}
         entries = [_entry(point, out) for point in sweep.points if point.name not in failed]
@@ -155,7 +179,8 @@ def run_sweep(sweep: Sweep) -> None:
         stale = _stale_bases(sweep.points, entries, out)
         notes = [f"{name} is left out, since its checkpoint has changed after some runs began." for name in stale]
         if entries := [entry for entry in entries if entry.name not in stale]:
-            write_comparison(out, entries, sweep.paper, failures + notes)
+            weak = _weak_bases(sweep.points, entries) if sweep.pretraining else []
+            write_comparison(out, entries, sweep.paper, weak + failures + notes)
     if failed:
         lines = [f"{len(failed)} of {len(sweep.points)} points failed; their errors are above.", *failures]
         status = 2 if not entries and set(failed.values()) == {2} else 1

@@ -13,6 +13,8 @@ def record(settings: Settings = None) -> None:
 
     For example: stabletrain record out=data/doom episodes=100 length=200 seed=7 map=my_way_home
 
+    Or: stabletrain record env=miniworld:MiniWorld-OneRoom-v0 out=data/room
+
     format=teco and format=loopnav write Doom as those datasets are written.
     """
     from stabletrain.config.commands import RecordCommand
@@ -44,7 +46,7 @@ def import_(
 def inspect(target: Annotated[str, Argument(help="A model, or a dataset.")], settings: Settings = None) -> None:
     """Describe a model or a dataset, and check that the data's actions fit its frames.
 
-    It takes out=FOLDER and the data.* settings.
+    For data whose actions name no loop, it proposes an action space. It takes out=FOLDER and the data.* settings.
     """
     from stabletrain.cli.checks import check_paths, read_settings, require_only
 

@@ -39,10 +39,12 @@ def sweep(recipe: Recipe, settings: Settings = None, dry_run: DryRun = False, pl
 
     Several such keys make a grid. Repeat the command to go on after an interruption.
     """
-    from stabletrain.config.sweep import plan_sweep
+    from stabletrain.config.sweep import PRETRAINED, plan_sweep
 
     grid = plan_sweep(recipe, settings or [])
     if dry_run:
+        if grid.pretraining:
+            print(f"{grid.out}/{PRETRAINED}: trained from random weights")
         for point in grid.points:
             print(f"{grid.out}/{point.name}: {f'trained in {point.trained_in}' if point.trained_in else 'untrained'}")
         return
@@ -51,6 +53,14 @@ def sweep(recipe: Recipe, settings: Settings = None, dry_run: DryRun = False, pl
 
     output_folder(grid.out, "sweep")
     check_paths(grid.points[0].training)  # a wrong checkpoint fails only its own points
+    if grid.minutes:
+        if plan:
+            raise UserError("--plan: this recipe is sized to the time that minutes gives. Leave it out.")
+        if not grid.points[0].training.data.path:
+            raise UserError("data.path is not set. Add data.path=FOLDER, such as what `stabletrain record` wrote.")
+        from stabletrain.sweep.sizing import sized_sweep
+
+        grid = sized_sweep(lambda sizes: plan_sweep(recipe, settings or [], sizes))
     if plan:
         from stabletrain.cli.planning import plan_points
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from stabletrain.config.commands import RecordCommand
+from stabletrain.config.commands import GymRecording, RecordCommand
 from stabletrain.data.recording import loopnav_recorder, teco_recorder
 from stabletrain.data.recording.doom import Doom
 from stabletrain.data.recording.doom_recorder import record_to
@@ -15,8 +15,8 @@ from stabletrain.utils.terminal import progress_bar, say
 
 def _record_files(folder: Path, settings: RecordCommand) -> None:
     """Episodes that an interrupted command has finished are kept."""
-    own = settings.model_dump(exclude={"out", "arena", "upsampling", "mazes"})
-    if (marker := read_marker(folder)) and marker["settings"] != own:
+    own = settings.model_dump(exclude={"out", "arena", "upsampling", "mazes", *GymRecording.model_fields})
+    if (marker := read_marker(folder)) and not marker["settings"].items() >= own.items():
         raise UserError(f"out: {folder} holds another recording, and nothing was overwritten. Choose a new folder.")
     loops = settings.format == "loopnav"
     with locked(folder), Doom(settings.map, settings.frame_size, labelled=loops) as doom, progress_bar() as bar:
@@ -29,7 +29,7 @@ def _record_files(folder: Path, settings: RecordCommand) -> None:
 
 
 def record(settings: RecordCommand) -> None:
-    idle = {"format", "map", "clearance"} if settings.env else {"env_arguments"}
+    idle = {"format", "map", "clearance"} if settings.env else GymRecording.model_fields.keys() - {"env"}
     idle |= {"length", "frame_size", "hold_out", "clearance"} if settings.format == "loopnav" else set()
     idle |= {"arena", "upsampling", "mazes"} if settings.env or settings.format != "store" else set()
     if unused := sorted(idle & settings.model_fields_set):

@@ -14,7 +14,7 @@ import uuid
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
@@ -26,6 +26,9 @@ from stabletrain.utils.resources import cache_folder
 
 FORMAT = 1
 IN_PLACE_FORMAT = 2  # the same without frames.bin: the frames stay in the source's files
+REWARDS_FORMAT = 3  # either of them with rewards.bin
+PER_STEP = ("actions", "rewards")  # the other arrays have a row for each frame
+Array = Literal["frames", "actions", "poses", "full_frames", "rewards"]
 HEADER = "store.json"
 INDEX = "episodes.jsonl"
 DRAFT, NEXT, RETIRED = ".draft", ".next", ".retired"
@@ -43,7 +46,7 @@ class _Header(BaseModel, strict=True):
     kind: str
     complete: bool
     details: dict[str, Any]
-    arrays: dict[Literal["frames", "actions", "poses", "full_frames"], _Form]
+    arrays: dict[Array, _Form]
     skipped: list[str] = []
 
 
@@ -71,10 +74,15 @@ def current(folder: Path, name: str) -> Path:
     return folder / NEXT / name if (folder / NEXT / name).exists() else folder / name
 
 
+def format_of(header: dict[str, Any]) -> int:
+    """The lowest that can hold it, so that earlier releases open what they can."""
+    return REWARDS_FORMAT if "rewards" in header["arrays"] else IN_PLACE_FORMAT if header.get("in_place") else FORMAT
+
+
 def read_header(folder: Path) -> dict[str, Any]:
     require_not_lfs_pointer(path := current(folder, HEADER))
     header = read_json(path)
-    check_format(path, header.get("format"), IN_PLACE_FORMAT if header.get("in_place") else FORMAT)
+    check_format(path, header.get("format"), REWARDS_FORMAT)
     try:
         _Header.model_validate(header)
     except ValidationError as error:
@@ -128,7 +136,7 @@ def array_sizes(header: dict[str, Any], index: list[dict[str, Any]]) -> dict[str
     """The bytes of each array file that the index accounts for."""
     frames = sum(entry["length"] for entry in index)
     return {
-        name: (frames - len(index) if name == "actions" else frames)
+        name: (frames - len(index) if name in PER_STEP else frames)
         * math.prod(form["shape"])
         * np.dtype(form["dtype"]).itemsize
         for name, form in header["arrays"].items()
@@ -168,7 +176,7 @@ def settle(folder: Path) -> None:
     if (folder / NEXT).is_dir():
         arrays = {f"{name}.bin" for name in read_header(folder)["arrays"]}
         (folder / RETIRED).mkdir(exist_ok=True)
-        for name in ("frames", "actions", "poses", "full_frames"):
+        for name in get_args(Array):
             old, new = folder / f"{name}.bin", folder / NEXT / f"{name}.bin"
             if old.exists() and (new.exists() or old.name not in arrays):
                 old.rename(folder / RETIRED / f"{name}-{uuid.uuid4().hex}")

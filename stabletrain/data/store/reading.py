@@ -1,5 +1,6 @@
 """Reading a finished store. No episode is handed out before its checksum has been compared."""
 
+import os
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stabletrain.data.store import layout
-from stabletrain.data.store.source import checksum, frames_id
+from stabletrain.data.store.source import End, checksum, frames_id
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.lfs import require_not_lfs_pointer
@@ -19,14 +20,17 @@ SMALL = 1 << 30  # bytes; such a store is checked in about a second
 
 
 class EpisodeStore:
-    """It goes on reading the version that it opened, even if the folder is imported into again."""
+    """The episodes in a folder that `stabletrain record` or `stabletrain import` wrote, by number.
+
+    It goes on reading the version that it opened, even if the folder is imported into again.
+    """
 
     first_frame = 0
     """Where in the source's episodes ours begin."""
     _in_place = False
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder)
         while True:  # a new version may arrive while the files are being opened
             before = self._version()
             try:
@@ -111,7 +115,8 @@ class EpisodeStore:
 
     def _rows(self, name: str, episode: int) -> np.ndarray:
         start, stop = self._starts[episode], self._starts[episode + 1]
-        return self._maps[name][slice(start - episode, stop - episode - 1) if name == "actions" else slice(start, stop)]
+        rows = slice(start - episode, stop - episode - 1) if name in layout.PER_STEP else slice(start, stop)
+        return self._maps[name][rows]
 
     def check(self, episode: int) -> None:
         """Refuse an episode that is not as it was written, or cannot be used."""
@@ -161,6 +166,16 @@ class EpisodeStore:
 
     def poses(self, episode: int) -> np.ndarray | None:
         return self.array("poses", episode) if "poses" in self.header["arrays"] else None
+
+    def rewards(self, episode: int) -> np.ndarray | None:
+        """(T-1,): what each action earned, if that was recorded."""
+        return (
+            self.array("rewards", episode)[: self.lengths[episode] - 1] if "rewards" in self.header["arrays"] else None
+        )
+
+    def end(self, episode: int) -> End | None:
+        """`terminated` or `truncated` if the game ended the episode, and None if only the recording stopped."""
+        return self.index[episode].get("end")
 
     def full_frames(self, episode: int) -> np.ndarray | None:
         return self.array("full_frames", episode) if "full_frames" in self.header["arrays"] else None

@@ -5,12 +5,13 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from stabletrain.utils.errors import UserError
 
+End = Literal["terminated", "truncated"]
 SAMPLED = 256  # episodes behind an estimate of a source's size
 
 
@@ -55,12 +56,17 @@ class Episode:
     """The recording that it is a piece of, if that was cut at gaps. Pieces are held out together."""
     notes: list[str] = field(default_factory=list)
     """What its reader assumed or left out."""
+    rewards: np.ndarray | None = None
+    """(T-1,): what each action earned."""
+    end: End | None = None
+    """How the game ended it, in Gymnasium's words. None if only the recording stopped."""
 
     def arrays(self) -> dict[str, np.ndarray]:
         actions = self.actions.astype(np.int64 if self.actions.ndim == 1 else np.float32)
         poses = {} if self.poses is None else {"poses": self.poses.astype(np.float32)}
         full = {} if self.full_frames is None else {"full_frames": self.full_frames}
-        return {"frames": self.frames, "actions": actions, **poses, **full}
+        rewards = {} if self.rewards is None else {"rewards": self.rewards.astype(np.float32)}
+        return {"frames": self.frames, "actions": actions, **poses, **full, **rewards}
 
     def forms(self) -> dict[str, dict[str, Any]]:
         """The type and the shape of one row, for each of its arrays."""
@@ -68,7 +74,7 @@ class Episode:
 
     def entry(self, stamp: str) -> dict[str, Any]:
         """Its line of a store's index."""
-        optional = {"split": self.split, "recording": self.recording, "notes": self.notes}
+        optional = {"split": self.split, "recording": self.recording, "notes": self.notes, "end": self.end}
         return {
             "name": self.name,
             "length": len(self.frames),
@@ -81,13 +87,14 @@ class Episode:
         }
 
     def check(self) -> None:
-        for what, rows, lacking in (("actions between them", self.actions, 1), ("poses", self.poses, 0)):
+        parts = (("actions", self.actions, 1), ("poses", self.poses, 0), ("rewards", self.rewards, 1))
+        for what, rows, lacking in parts:
             if rows is not None and len(rows) != len(self.frames) - lacking:
                 raise UserError(
-                    f"Episode {self.name} has {len(self.frames)} frames and {len(rows)} {what}. "
+                    f"Episode {self.name} has {len(self.frames)} frames and {len(rows)} {what}"
+                    f"{' between them' * lacking}. "
                     "Restore it or move it away."
                 )
-        for what, rows in (("actions", self.actions), ("poses", self.poses)):
             if rows is not None and not np.isfinite(rows).all():
                 raise UserError(f"Episode {self.name} has {what} that are not finite. Mend it or move it away.")
 

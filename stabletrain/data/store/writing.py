@@ -64,6 +64,7 @@ def _add(folder: Path, header: dict[str, Any], stamp: str, pieces: list[Episode]
     for episode in pieces:
         if not header["arrays"]:
             header["arrays"] = episode.forms()
+            header["format"] = layout.format_of(header)
             write_json(folder / HEADER, header)
         require_alike(episode.name, episode.forms(), header["arrays"])
         arrays, entry = episode.arrays(), episode.entry(stamp)
@@ -88,7 +89,6 @@ def _fill(folder: Path, source: Source, verb: str, in_place: bool = False) -> No
     """Finish the store in `folder`, which nobody reads yet."""
     earlier = layout.read_header(folder) if (folder / HEADER).exists() else {"arrays": {}}
     header: dict[str, Any] = {
-        "format": layout.IN_PLACE_FORMAT if in_place else layout.FORMAT,
         "kind": source.kind,
         "source": digest(source.identity),
         "arrays": earlier["arrays"],
@@ -96,6 +96,7 @@ def _fill(folder: Path, source: Source, verb: str, in_place: bool = False) -> No
         "complete": False,
         **({"in_place": True} if in_place else {}),
     }
+    header = {"format": layout.format_of(header)} | header
     if earlier.get("complete", True):
         write_json(folder / HEADER, header | {"source": earlier.get("source", header["source"])})
     stamps = list(source.readers)
@@ -135,7 +136,8 @@ def _sound_recordings(folder: Path, source: Source) -> tuple[dict[str, list[Epis
 
     def stored(episode: int) -> Episode:
         entry = store.index[episode]
-        facts = {key: entry[key] for key in ("held_out", "full_size", "split", "recording", "notes") if key in entry}
+        known = ("held_out", "full_size", "split", "recording", "notes", "end")
+        facts = {key: entry[key] for key in known if key in entry}
         facts |= {name: store.array(name, episode) for name in store.header["arrays"]}
         return Episode(entry["name"], **facts)
 

@@ -29,7 +29,7 @@ class Stretch:
     """(S,5), from `step_motion`."""
 
 
-def _paired(stretches: Sequence[Stretch], shift: int, changes: bool) -> tuple[np.ndarray, np.ndarray]:
+def paired(stretches: Sequence[Stretch], shift: int, changes: bool) -> tuple[np.ndarray, np.ndarray]:
     """Action t + `shift` beside the motion of step t, or how both differ from the step before."""
     pairs = []
     for stretch in stretches:
@@ -44,7 +44,7 @@ def _paired(stretches: Sequence[Stretch], shift: int, changes: bool) -> tuple[np
 
 def explained(stretches: Sequence[Stretch], shift: int) -> float | None:
     """Adjusted R². It goes by changes, since an action that is held fits equally well under any shift."""
-    x, y = _paired(stretches, shift, changes=True)
+    x, y = paired(stretches, shift, changes=True)
     if (x != 0).any(axis=1).sum() < FEWEST_STEPS or np.abs(y).max() < MOVING:
         return None
     fit, _, rank, _ = np.linalg.lstsq(x, y, rcond=None)
@@ -59,7 +59,7 @@ def best_shift(fits: dict[int, float | None]) -> int:
 
 def typical_motion(stretches: Sequence[Stretch], shift: int) -> list[np.ndarray | None]:
     """For each entry of the action vector, the median motion where it is set; for an axis, where it is positive."""
-    x, y = _paired(stretches, shift, changes=False)
+    x, y = paired(stretches, shift, changes=False)
     return [np.median(y[c != 0] * np.sign(c[c != 0, None]), axis=0) if (c != 0).sum() >= 5 else None for c in x.T]
 
 
@@ -77,7 +77,7 @@ def _families(space: ActionSpace, axis: int) -> dict[str, list[str]]:
 
 def mirrored(stretches: Sequence[Stretch], shift: int, space: ActionSpace) -> tuple[dict[str, str], list[str]]:
     """The families that move the picture the wrong way, each with a sentence; and those that move it the right way."""
-    x, y = _paired(stretches, shift, changes=False)
+    x, y = paired(stretches, shift, changes=False)
     wrong, right = {}, []
     for axis, (way, cause, _) in enumerate(_CAUSES):
         families, both = _families(space, axis), x - space.invert(x)
