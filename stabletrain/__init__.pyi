@@ -3,6 +3,7 @@ from .config.fields import Settings as Settings
 from .config.model import ModelSettings as ModelSettings
 from .data.readers import register_reader as register_reader
 from .data.store import Episode as Episode
+from .data.store import EpisodeStore as EpisodeStore
 from .data.store import Source as Source
 from .evaluation.api import evaluate as evaluate
 from .evaluation.sources.videos import score as score
@@ -16,6 +17,7 @@ from .models.backbone import register_backbone as register_backbone
 from .models.base import WorldModel as WorldModel
 from .models.frame_by_frame import FrameModel as FrameModel
 from .play.environment import WorldEnv as WorldEnv
+from .play.environment import WorldVectorEnv as WorldVectorEnv
 from .training.api import components as components
 from .training.api import train as train
 from .training.callbacks.world_stability import WorldStability as WorldStability

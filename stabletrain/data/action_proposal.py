@@ -122,8 +122,10 @@ def propose(space: ActionSpace, actions: np.ndarray, motion: np.ndarray) -> Prop
     # A turn moves the picture alike wherever it is, and no wall stops it.
     out = min((one for one, _ in pairs), key=lambda move: (move.axis, move.spread))
     evidence.append(f"Loop: {out.name}, whose steps differ in size by {out.spread:.0%}.")
-    idle = {} if space.idle else _idle(space, actions, motion, {name for pair in opposites for name in pair})
+    paired = {name for pair in opposites for name in pair}
+    resting = [name for name in space.idle if name not in paired]  # an unnamed space only guesses its idle action
+    idle = {} if resting else _idle(space, actions, motion, paired)
     evidence += [f"Idle: under {name}, the picture stays in {share:.0%} of the steps." for name, share in idle.items()]
-    found = {"opposites": opposites, "leftwards": leftwards, "loop": [out.name], "idle": space.idle or list(idle)}
+    found = {"opposites": opposites, "leftwards": leftwards, "loop": [out.name], "idle": resting or list(idle)}
     amounts = {name: step for name, step in space.amounts.items() if name not in axes}
     return Proposal(ActionSpace(**space.declaration() | found | {"axes": axes, "amounts": amounts}), evidence)

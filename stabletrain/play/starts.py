@@ -52,9 +52,9 @@ class Opening:
 
 
 class Starts:
-    """Held-out frames, where the data has any."""
+    """Held-out frames, where the data has any; or with `split="train"`, those of the training episodes."""
 
-    def __init__(self, settings: DataSettings, model: WorldModel) -> None:
+    def __init__(self, settings: DataSettings, model: WorldModel, split: str = "test") -> None:
         model.require_actions()
         found = find_data(settings, model.frame_size)
         self.dataset = dataset = open_dataset(
@@ -65,16 +65,21 @@ class Starts:
             on_demand=True,
             upsampling_factor=model.upsampling_factor,
         )
-        self.store, self.episodes = dataset.store, dataset.splits.test or dataset.splits.train
+        self.store, self.episodes = dataset.store, getattr(dataset.splits, split) or dataset.splits.train
+        if not self.episodes:
+            raise UserError(
+                f"The data has no training episodes ({dataset.splits.rule} are held out). Use split='test'."
+            )
         unmended = getattr(self.store, "store", self.store)
         self._decodes = isinstance(unmended, OnDemandStore | InPlaceStore)  # so that each episode takes a while
 
-    def opening(self, model: WorldModel, seed: int, among: int = 1) -> Opening:
-        """The start that `seed` chooses, with enough frames before it for the model's context.
+    def opening(self, model: WorldModel, seed: int, among: int = 1, context: int | None = None) -> Opening:
+        """The start that `seed` chooses, with `context` real frames: by default, at least the model's.
 
         `among` several, it is the one with the most contrast, since a bare wall shows little.
         """
-        settings = EvalSettings(episodes=among, seed=seed, context=max(EvalSettings().context, model.context_length))
+        context = context or max(EvalSettings().context, model.context_length)
+        settings = EvalSettings(episodes=among, seed=seed, context=context)
         # Chosen first, since laying out starts over all episodes would read them all.
         store, rng = self.store, generator(seed, "episode to play")
         episodes = [self.episodes[rng.integers(len(self.episodes))] for _ in range(1 if self._decodes else among)]
@@ -88,11 +93,6 @@ class Starts:
             np.array(store.poses(episode))[start.frames] if gives_poses(store) else None,
             at_rest=rule == "player at rest",
         )
-
-    def begin(self, model: WorldModel, seed: int) -> tuple[World, np.ndarray]:
-        """A world of one row, and its last real frame."""
-        opening = self.opening(model, seed)
-        return opening.begin(model), opening.frames[-1]
 
     def full_size(self, opening: Opening, factor: int, count: int) -> np.ndarray | None:
         """The opening's last `count` frames, `factor` times as large, or None if the data does not have them so."""

@@ -149,12 +149,14 @@ def _pretrain(jobs: Jobs, config: Config, out: Path) -> None:
 def _weak_bases(points: list[Point], entries: list[Entry]) -> list[str]:
     """A model that does not move and look as the game does can come back to its start by any accident."""
     bases = {point.name for point in points if point.trained_in is None}
+    faults = {  # a loop that leads nowhere is the game's fault
+        entry.name: [flag["reason"] for flag in entry.result.flags if flag["name"] != "no_way_out"] for entry in entries
+    }
+    advice = "Train it for more minutes, or on more episodes, in a new out."
     return [
-        f"{entry.name} is too weak for stability to mean anything: "
-        f"{'; '.join(flag['reason'] for flag in entry.result.flags)}. "
-        "Train it for more minutes, or on more episodes, in a new out."
-        for entry in entries
-        if entry.name in bases and entry.result.flags
+        f"{name} is too weak for stability to mean anything: {'; '.join(reasons)}. {advice}"
+        for name, reasons in faults.items()
+        if name in bases and reasons
     ]
 
 

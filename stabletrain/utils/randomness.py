@@ -42,6 +42,13 @@ class Noise:
         """The next draw from [0, 1): (rows, *shape)."""
         return self._next(np.random.Generator.random, shape)
 
+    def put(self, rows: Iterable[int], other: "Noise") -> None:
+        """Go on in these rows with the streams of `other`, and of its branches."""
+        for row, key, stream in zip(rows := list(rows), other.keys, other._rows, strict=True):
+            self.keys[row], self._rows[row] = key, stream
+        for name, branch in self._branches.items():
+            branch.put(rows, other.branch(name))
+
     def branch(self, name: str) -> "Noise":
         """An independent stream, for a method whose draws must not shift those of the base model."""
         if name not in self._branches:

@@ -8,11 +8,13 @@ from support import CSGO, write_teco
 from tiny import BACKBONES, remembering
 
 import stabletrain
+from stabletrain.config.data import DataSettings
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.data.recording.simulator import Simulator
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.protocols.starts import choose_starts
 from stabletrain.loading import save_model
+from stabletrain.play.starts import Starts
 from stabletrain.play.trail import Trail
 
 
@@ -85,6 +87,7 @@ def test_buttons_are_choices_whose_first_option_is_idle(world):
     check_env(env, skip_render_check=True)
     action = [options.index("w") if "w" in options else 0 for options in env.choices]
     env.reset(seed=0)
-    world_again, _ = env.starts.begin(env.model, int(np.random.default_rng(0).integers(2**31)))
+    starts = Starts(DataSettings(path=str(world / "store")), env.model)
+    world_again = starts.opening(env.model, int(np.random.default_rng(0).integers(2**31))).begin(env.model)
     expected = world_again.step(env.model.action_space.vector(["w"])[None])[0]
     assert np.array_equal(env.step(np.array(action))[0], expected.permute(1, 2, 0))
