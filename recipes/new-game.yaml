@@ -13,6 +13,7 @@ train:
   padding: repeat
   contexts: pool
 eval:
+  every: 10000
   validation_episodes: 8
   distances: [dino, mse]
   dino: {size: 84}

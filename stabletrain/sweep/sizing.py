@@ -112,7 +112,7 @@ def _with_tuning(plan: Plan, sizes: dict[str, Any], seconds: float, out: Path) -
     new = {"model": _pretraining(plan, sizes).model}
     afforded = [_steps_in(seconds, config.model_copy(update=new), out) for config in runs.values()]
     steps = max(1, round(1 / sum(1 / count for count in afforded)))
-    return merge(sizes, {"train": {"steps": steps, "save_every": max(50, steps // 5)}, "eval": {"every": steps}})
+    return merge(sizes, {"train": {"steps": steps, "save_every": max(50, steps // 5)}})
 
 
 def _measure(plan: Plan, minutes: float, out: Path) -> dict[str, Any]:
