@@ -128,4 +128,6 @@ def propose(space: ActionSpace, actions: np.ndarray, motion: np.ndarray) -> Prop
     evidence += [f"Idle: under {name}, the picture stays in {share:.0%} of the steps." for name, share in idle.items()]
     found = {"opposites": opposites, "leftwards": leftwards, "loop": [out.name], "idle": resting or list(idle)}
     amounts = {name: step for name, step in space.amounts.items() if name not in axes}
-    return Proposal(ActionSpace(**space.declaration() | found | {"axes": axes, "amounts": amounts}), evidence)
+    return Proposal(
+        ActionSpace.model_validate(space.declaration() | found | {"axes": axes, "amounts": amounts}), evidence
+    )

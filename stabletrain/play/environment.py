@@ -143,7 +143,7 @@ class WorldVectorEnv(VectorEnv):
         alike = defaultdict(list)
         for row in np.flatnonzero(mask).tolist():
             real, seed = self._start(row)
-            alike[tuple(map(np.shape, real))].append((row, seed, *real))
+            alike[tuple(None if part is None else part.shape for part in real)].append((row, seed, *real))
         worlds, shown = None if mask.all() else self._worlds, self._frames.clone()
         for group in alike.values():
             rows, seeds, frames, actions, poses = zip(*group, strict=True)

@@ -88,7 +88,7 @@ def _pretraining(plan: Plan, sizes: dict[str, Any]) -> Config:
 
 def _with_base(plan: Plan, sizes: dict[str, Any], seconds: float, out: Path) -> dict[str, Any]:
     """The largest network that gets its steps. One is timed only if the one before would get twice as many."""
-    steps, chosen = 0, {}
+    steps, chosen = 0, dict[str, Any]()
     for network, rate, fewest in NETWORKS:
         if steps < 2 * fewest:
             break
