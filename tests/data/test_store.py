@@ -406,7 +406,7 @@ def test_playing_converts_only_the_episode_that_it_starts_in(tmp_path, cache):
     for number in range(6):
         episode, place = sliding_episode(number), f"{'test' if number else 'train'}/{number}.pt"
         write_diamond_episode(tmp_path / "data" / place, episode.frames, episode.actions[[*range(23), 0]])
-    frame = Starts(DataSettings(path=str(tmp_path / "data")), model).begin(model, 0)[1]
+    frame = Starts(DataSettings(path=str(tmp_path / "data")), model).opening(model, 0).frames[-1]
     assert any((sliding_episode(number).frames == frame).all((1, 2, 3)).any() for number in range(1, 6))
     assert len(list(cache.rglob("frames.bin"))) == 1
 
