@@ -29,7 +29,9 @@ class ActionSpace(Section):
 
     name: Text
     kind: Literal["discrete", "multi_hot"]
+    """`discrete` for one action at a time, or `multi_hot` for buttons and continuous values."""
     names: Names = Field(min_length=1)
+    """In the order of their ids."""
     idle: Names = Field(default=[])
     """What doing nothing consists of. Each of these is its own inverse."""
     opposites: list[list[Text]] = Field(default=[])
@@ -39,7 +41,7 @@ class ActionSpace(Section):
     loop: Names = Field(default=[])
     """The outward action of the default WS loop."""
     axes: dict[Text, Positive] = Field(default={})
-    """Continuous values that their negative undoes, each with the size of a usual step."""
+    """Continuous values that their negative undoes, each with the size of a usual step, in which models count them."""
     amounts: dict[Text, Positive] = Field(default={})
     """The same for those without an inverse."""
     leftwards: Names = Field(default=[], exclude=True)
