@@ -14,18 +14,18 @@ import numpy as np
 import torch
 from plain import plain_copy
 from scoring import scoring_share
-from work import DEVICE, GPU, Size, build, compare, rollouts, training
+from targets import targets
+from work import DEVICE, GPU, Size, build, compare, rollouts, training, with_methods
 
 import stabletrain
 from stabletrain.config.commands import ImportCommand
 from stabletrain.config.data import DataSettings
-from stabletrain.config.methods import MethodSettings
 from stabletrain.config.training import TrainSettings
 from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.data.importing.folders import import_folder
 from stabletrain.data.windows import Clips
 from stabletrain.evaluation.paired import difference
-from stabletrain.methods import METHODS, set_methods
+from stabletrain.methods import METHODS
 from stabletrain.report.pictures import write_video
 from stabletrain.report.text import score_text
 from stabletrain.training.samples import WindowSamples
@@ -92,17 +92,11 @@ def memory(size: Size) -> None:
     print(f"{'Peak memory' if GPU else 'Activations'} in training: {', '.join(cells)}", flush=True)
 
 
-def _with(base, **methods):
-    model = copy.deepcopy(base)
-    set_methods(model, MethodSettings(**methods))
-    return model.to(DEVICE, memory_format=torch.channels_last)
-
-
 def methods(size: Size) -> None:
     """Those that change the network or the sampler. Memory's bank is full."""
     base = build(size)
     names = [name for name, kind in METHODS.items() if kind.used_at_inference or kind.by_action]
-    models = {"none": base} | {name: _with(base, **{name: True}) for name in names}
+    models = {"none": base} | {name: with_methods(base, **{name: True}) for name in names}
     compare("Cost of a training step", {name: training(model, size) for name, model in models.items()}, 5)
     for batch in (1, 16):
         steps = {}
@@ -115,10 +109,10 @@ def methods(size: Size) -> None:
 
 def growth(size: Size) -> None:
     base = build(size)
-    models = {str(n): _with(base, long_context={"length": n}) for n in (4, 8, 16, 32)}
+    models = {str(n): with_methods(base, long_context={"length": n}) for n in (4, 8, 16, 32)}
     compare("Cost of a training step, by context", {n: training(model, size) for n, model in models.items()}, 5)
     compare("Cost of a rollout, by context", {n: rollouts(model, 8, 8, 4, 32) for n, model in models.items()}, 5)
-    remembering = _with(base, memory={"scene": False})
+    remembering = with_methods(base, memory={"scene": False})
     compare("Cost of a loop with memory, by N", {str(n): rollouts(remembering, 2, 2, 2 * n) for n in (16, 64, 256)}, 1)
 
 
@@ -199,5 +193,5 @@ def importing(size: Size) -> None:
         compare("Cost of an import, by frames", {frames: partial(work, frames) for frames in ("300", "3000")}, 2)
 
 
-_ALL = train, rollout, memory, methods, growth, loader, importing, ranks, callback, fast_path
+_ALL = targets, train, rollout, memory, methods, growth, loader, importing, ranks, callback, fast_path
 PARTS = {part.__name__: part for part in _ALL}

@@ -28,7 +28,7 @@ def _costs(config: Config, folder: Path, seed: int) -> tuple[float, dict[tuple[s
 
     def step() -> None:
         batch = default_collate([samples[next(drawn)] for _ in range(train.batch_size)])
-        module.training_step({name: value.to(DEVICE) for name, value in batch.items()}, 0).backward()
+        module.objective({name: value.to(DEVICE) for name, value in batch.items()}, 0).backward()
         optimizer.step()
         optimizer.zero_grad()
 

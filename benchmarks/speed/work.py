@@ -1,21 +1,24 @@
 """Models of three sizes with random weights, the work that is timed on them, and the timing."""
 
+import copy
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from stabletrain.config.actions import ActionSpace
+from stabletrain.config.methods import MethodSettings
 from stabletrain.config.training import TrainSettings
+from stabletrain.methods import set_methods
 from stabletrain.models.base import WorldModel
 from stabletrain.models.batches import Windows
 from stabletrain.models.diamond import presets
 from stabletrain.models.diamond.model import DiamondModel
 from stabletrain.models.extension import Past
 from stabletrain.training.optim.optimizers import build_optimizer
-from stabletrain.utils.randomness import Noise
+from stabletrain.utils.randomness import CounterNoise, Noise
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 GPU = DEVICE == "cuda"
@@ -42,27 +45,33 @@ SIZES = {
 }
 
 
-def build(size: Size) -> DiamondModel:
+def build(size: Size, device: str = DEVICE) -> DiamondModel:
     """It samples as upstream does by default: in 3 steps for Atari, and in 1 for CS:GO."""
     space, variant = ActionSpace.named(size.actions), size.variant
     network = {"context_frames": 4, "num_actions": space.size, "cond_channels": size.cond_channels}
     network |= {"channels": size.channels, "depths": [size.depth] * len(size.channels), "attention": size.attention}
     dynamics = {"network": network | {"context_noise_embedding": variant == "csgo"}, **presets.preset(variant)}
-    with torch.device(DEVICE):
+    with torch.device(device):
         model = DiamondModel(variant, presets.FRAME_SIZES[variant], space.model_dump(), dynamics)
     for weight in model.parameters():
-        if not weight.any():
+        if not (weight.is_meta or weight.any()):
             torch.nn.init.normal_(weight, std=0.01)
     return model.to(memory_format=torch.channels_last)
+
+
+def with_methods(base: WorldModel, **methods) -> WorldModel:
+    model = copy.deepcopy(base)
+    set_methods(model, MethodSettings(**methods))
+    return model.to(base.device, memory_format=torch.channels_last)
 
 
 def _actions(model: WorldModel, rows: int, count: int) -> np.ndarray:
     return np.tile(model.action_space.vector(model.action_space.loop), (rows, count, 1))
 
 
-def training(model: WorldModel, size: Size, fast: bool = True) -> Work:
-    """One optimizer step."""
-    n, rows = model.context_length, size.batch
+def training(model: WorldModel, size: Size, fast: bool = True, total: int = 0, rows: int = 0) -> Work:
+    """One optimizer step, of a `total` of windows in batches of so many `rows`. Both default to the size's batch."""
+    n, rows, total = model.context_length, rows or size.batch, total or size.batch
     frames = torch.rand(rows, 40 + n + size.targets, 3, *model.frame_size, device=DEVICE) * 2 - 1
     actions = torch.from_numpy(_actions(model, rows, n + size.targets - 1)).to(DEVICE)
     present = torch.ones(rows, 40 + n, dtype=torch.bool, device=DEVICE)
@@ -70,10 +79,19 @@ def training(model: WorldModel, size: Size, fast: bool = True) -> Work:
     windows = Windows(frames[:, 40:], actions, actions[..., 0] > 1, past=past)
     optimizer = build_optimizer(model, TrainSettings(), {}) if fast else torch.optim.AdamW(model.parameters(), 1e-4)
 
+    def release(errors: torch.Tensor) -> None:
+        with torch.autocast(DEVICE, enabled=False):
+            (errors.mean() / size.targets).backward()
+
+    if fast and not model.extensions:
+        windows = replace(windows, release=release)
+
     def step() -> None:
-        with torch.autocast(DEVICE, torch.bfloat16, fast and GPU):
-            loss = model.predict(windows, Noise([(row,) for row in range(rows)], DEVICE), True).errors.mean()
-        loss.backward()
+        for _ in range(total // rows):
+            noise = (CounterNoise if fast else Noise)([(row,) for row in range(rows)], DEVICE)
+            with torch.autocast(DEVICE, torch.bfloat16, fast and GPU, cache_enabled=False):
+                loss = model.predict(windows, noise, True).errors.mean()
+            loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad()

@@ -2,8 +2,6 @@
 train:
   steps: 4000
   batch_size: 128
-  max_device_batch: 16
-  checkpoint_activations: true  # for a 24 GB card; turn it off on a larger one
   optimizer: adamw
   lr: 1e-4
   weight_decay: 0.01

@@ -37,7 +37,7 @@ def _conclude(costs: Sequence[Cost], out: Path, configs: Sequence[Config]) -> No
         say("WARNING: that may not fit on the disk. Lower train.keep, use train.lora, or choose another out.")
     left_out = ["starting", "writing checkpoints", "reports and videos"]
     left_out += ["the ranks' exchange of gradients"] * any(cost.ranks > 1 for cost in costs)
-    left_out += ["the memory of train.workers"] * any(config.train.workers for config in configs)
+    left_out += ["the memory of train.workers"] * any(config.train.speed.workers for config in configs)
     left_out += ["eval.loopnav"] * any(bool(config.eval.loopnav) for config in configs)
     say(f"Not counted: {', '.join(left_out)}, and the cache. Nothing was written to {out}.")
 

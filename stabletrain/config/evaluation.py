@@ -154,9 +154,9 @@ class EvalSettings(OpenSection):
     batch_size: Annotated[Count, Fact.INCIDENTAL] = 16
     """Loops generated at a time."""
     precision: Literal["float32", "bf16"] = "float32"
-    """The network's arithmetic in rollouts. The sampler and the metrics stay in float32."""
-    graphs: Annotated[bool, Fact.INCIDENTAL] = False
-    """On a GPU, replay the network as a CUDA graph. The arithmetic stays the same."""
+    """The network's arithmetic in rollouts, whatever the device. Scores compare only at one precision."""
+    graphs: Annotated[bool | Literal["auto"], Fact.INCIDENTAL] = "auto"
+    """On a GPU, replay rollouts as CUDA graphs, each checked against the plain call. `auto`: for DIAMOND."""
     validation_episodes: Annotated[int, Field(ge=1, le=100_000)] | None = None
     """Loops behind each point of the curve in training. Unset: `eval.episodes`."""
     lpips: LpipsSettings = LpipsSettings()

@@ -1,6 +1,6 @@
 """The `train` section: the optimizer, the windows, the devices and the checkpoints."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -18,6 +18,18 @@ from stabletrain.config.fields import (
     Whole,
     schedule_values,
 )
+
+Auto = Literal["auto"]
+
+
+class Speed(NamedTuple):
+    """The settings that may be `auto`, with what that means on a CPU."""
+
+    precision: str = "float32"
+    max_device_batch: int = 16
+    checkpoint_activations: bool = False
+    compile: bool = False
+    workers: int = 0
 
 
 class Pool(Section):
@@ -58,20 +70,20 @@ class TrainSettings(Section):
     """Optimizer steps. Raise it to extend a finished run."""
     batch_size: Annotated[int, Field(ge=1, le=65_536)] = 32
     """Windows per optimizer step, over all devices."""
-    max_device_batch: Annotated[Count, Fact.INCIDENTAL] = 16
-    """Most windows on one device at a time. Accumulation makes up the rest."""
+    max_device_batch: Annotated[Count | Auto, Fact.INCIDENTAL] = "auto"
+    """Most windows on one device at a time; accumulation makes up the rest. `auto`: what fits a GPU, or else 16."""
     devices: Annotated[Annotated[int, Field(ge=1, le=256)] | None, Fact.INCIDENTAL] = None
     """Processes per node. Unset: what the launcher started, or else 1."""
     strategy: Annotated[Literal["ddp", "fsdp"], Fact.INCIDENTAL] = "ddp"
     """`ddp` keeps the whole model on each device. `fsdp` gives each a share, for transformers too large for one."""
     accelerator: Annotated[Literal["auto", "cpu", "cuda"], Fact.INCIDENTAL] = "auto"
     """`auto` takes CUDA where there is one."""
-    precision: Literal["float32", "bf16-mixed", "fp16-mixed"] = "float32"
-    """Training arithmetic. float32 uses TF32 products on a GPU, as upstream does."""
-    compile: Annotated[bool, Fact.INCIDENTAL] = False
-    """Compile the network for training. It pays on a GPU, after a few minutes at the start."""
-    checkpoint_activations: Annotated[bool, Fact.INCIDENTAL] = False
-    """Compute each block of a transformer, or else each network call, again in the backward pass, to save memory."""
+    precision: Literal["auto", "float32", "bf16-mixed", "fp16-mixed"] = "auto"
+    """Training arithmetic. `auto`: bf16-mixed on a GPU that has it, or else float32. A resumed run keeps its own."""
+    compile: Annotated[bool | Auto, Fact.INCIDENTAL] = "auto"
+    """Compile the network for training, which takes a few minutes. `auto`: for long runs of DIAMOND on a GPU."""
+    checkpoint_activations: Annotated[bool | Auto, Fact.INCIDENTAL] = "auto"
+    """Compute each block or network call again in the backward pass, to save memory. `auto`: where a GPU needs it."""
     optimizer: Literal["adamw", "muon", "soap"] = "adamw"
     """`muon` updates the U-Net's kernels with Muon and the rest with AdamW. `soap` suits small models."""
     continue_moments: bool = False
@@ -114,8 +126,18 @@ class TrainSettings(Section):
     """Checkpoints kept, beside the best model."""
     log_every: Annotated[Count, Fact.INCIDENTAL] = 10
     """Steps between rows of `metrics.jsonl`."""
-    workers: Annotated[int, Field(ge=0, le=256), Fact.INCIDENTAL] = 0
-    """Data loader processes per device."""
+    workers: Annotated[Annotated[int, Field(ge=0, le=256)] | Auto, Fact.INCIDENTAL] = "auto"
+    """Data loader processes per device. `auto`: up to 4 for each GPU, and none on a CPU."""
+
+    @property
+    def stated_speed(self) -> dict[str, Any]:
+        """Those of the settings of `Speed` that are not `auto`."""
+        return {name: value for name in Speed._fields if (value := getattr(self, name)) != "auto"}
+
+    @property
+    def speed(self) -> Speed:
+        """A run on a GPU replaces each `auto` before it trains."""
+        return Speed(**self.stated_speed)
 
     @property
     def is_partial(self) -> bool:
@@ -135,7 +157,7 @@ class TrainSettings(Section):
         obstacles = {
             f"optimizer={self.optimizer} needs whole weight matrices, so use adamw": self.optimizer != "adamw",
             "precision=fp16-mixed cannot scale sharded gradients, so use bf16-mixed": self.precision == "fp16-mixed",
-            "compile cannot cross the exchanges between blocks, so turn it off": self.compile,
+            "compile cannot cross the exchanges between blocks, so turn it off": self.compile is True,
             "continue_moments takes whole moments, so turn it off": self.continue_moments,
         }
         if self.strategy == "fsdp" and any(obstacles.values()):

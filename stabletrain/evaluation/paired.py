@@ -36,6 +36,9 @@ def require_same_protocol(results: Mapping[str, Result]) -> None:
         for name, result in others
         for key, (one, other) in differences(reference.record["protocol"], result.record["protocol"]).items()
     ]
+    drawn = {own: name for name, result in results.items() if (own := result.record["cost"].get("precision"))}
+    if len(drawn) > 1:
+        problems.append(f"  eval.precision: {', '.join(f'{name} has {own}' for own, name in drawn.items())}")
     versions: dict[str, tuple[str, str]] = {}
     for name, result in results.items():
         for part, code in result.record.get("plug_ins", {}).items():

@@ -7,7 +7,6 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from torch.nn import functional as F
 
 from stabletrain.geometry.overlay import resized
 from stabletrain.geometry.stillness import on_one_background
+from stabletrain.utils.devices import constant, kept_per_device, send
 
 WIDTH = 56  # wider frames are shrunk to this, so that a match means the same at any resolution
 FAINT = 0.004  # on pixels in [-1, 1]: contrast below this is rounding, and matches nothing
@@ -42,7 +42,7 @@ def points(size: Sequence[int], device: torch.device | str = "cpu") -> Tensor:
 
 def _grid(homography: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
     moved = points(size, homography.device) @ homography.mT
-    grid = moved[..., :2] / moved[..., 2:].clamp(min=1e-4) * moved.new_tensor([1, size[1] / size[0]])
+    grid = moved[..., :2] / moved[..., 2:].clamp(min=1e-4) * constant((1, size[1] / size[0]), moved.device)
     inside = (grid.abs() <= 1).all(dim=-1) & (moved[..., 2] > 0)
     return grid.unflatten(1, tuple(size)), inside.unflatten(1, tuple(size))
 
@@ -59,7 +59,7 @@ def _grey(frames: Tensor, width: int) -> Tensor:
 
 
 def _soften(grey: Tensor) -> Tensor:
-    kernel = grey.new_tensor([0.25, 0.5, 0.25])
+    kernel = constant((0.25, 0.5, 0.25), grey.device).to(grey)
     return F.conv2d(F.pad(grey, (1, 1, 1, 1), mode="replicate"), kernel.outer(kernel)[None, None])
 
 
@@ -71,8 +71,8 @@ def _correlation(x: Tensor, y: Tensor, inside: Tensor) -> Tensor:
     return (x * y).sum((-2, -1)) / ((x.square().sum((-2, -1)) + floor) * (y.square().sum((-2, -1)) + floor)).sqrt()
 
 
-@cache
-def _guesses(size: tuple[int, int], wide: bool) -> tuple[Tensor, Tensor, Tensor]:
+@kept_per_device
+def _guesses(size: tuple[int, ...], wide: bool, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """Camera turns, each with a step forward or back, (C,3,3); and for every other pixel of the first view, in
     both directions, which pixel of the second a guess pairs it with, and whether that exists, (C,P)."""
     focals, reach = ((0.6, 0.75, 1.0, 1.5), 24) if wide else ((0.85,), 10)
@@ -81,7 +81,7 @@ def _guesses(size: tuple[int, int], wide: bool) -> tuple[Tensor, Tensor, Tensor]
     guesses = torch.tensor([[[zoom], [zoom], [1]] for *_, zoom in tried]) * torch.tensor(turns).matrix_exp()
     grid, inside = (part[:, ::2, ::2].flatten(1, 2) for part in _grid(guesses, size))
     column, row = ((grid.clamp(-1, 0.9999) + 1) / 2 * torch.tensor(size[::-1])).long().unbind(-1)
-    return guesses, row * size[1] + column, inside.float()
+    return send(guesses, device), send(row * size[1] + column, device), send(inside.float(), device)
 
 
 def _scene(overlay: Tensor | None, view: Tensor) -> Tensor | None:
@@ -95,7 +95,7 @@ def _both_show_scene(scene: Tensor | None, homography: Tensor) -> Tensor | bool:
 
 def _search(first: Tensor, second: Tensor, wide: bool, overlay: Tensor | None) -> Tensor:
     """The guess under which the upright edges correlate best."""
-    guesses, partner, inside = (part.to(first.device) for part in _guesses(tuple(first.shape[2:]), wide))
+    guesses, partner, inside = _guesses(tuple(first.shape[2:]), wide, first.device)
     scene = _scene(overlay, first)
     first, second = (torch.gradient(view[:, 0], dim=2)[0] for view in (first, second))
     if scene is not None:
@@ -107,6 +107,14 @@ def _search(first: Tensor, second: Tensor, wide: bool, overlay: Tensor | None) -
         norms = (x.square() @ inside.T).sqrt() * torch.linalg.vector_norm(tried, dim=2)
         best.append(((tried @ x[:, :, None])[:, :, 0] / (norms + FAINT**2) * weight).argmax(dim=1))
     return guesses[torch.cat(best)]
+
+
+def _exponential(small: Tensor) -> Tensor:
+    """Of matrices (B,3,3), exact in float32 up to a norm of about 2. `matrix_exp` would read the norms on the host."""
+    one = result = torch.eye(3, device=small.device, dtype=small.dtype).expand_as(small)
+    for order in range(7, 0, -1):
+        result = torch.baddbmm(one, small, result, alpha=1 / (4 * order))
+    return result.matrix_power(4)
 
 
 def _refine(
@@ -128,8 +136,8 @@ def _refine(
             inside = F.pad(inside[:, 1:-1, 1:-1], (1, 1, 1, 1)) & (warp(core, homography)[0][:, 0] > 0.99)
         inside, error = inside & _both_show_scene(scene, homography), (seen - first).flatten(1)
         weighted = jacobian * (inside.flatten(1) / (1 + error.square() / scale))[:, :, None]
-        change = torch.linalg.solve(weighted.mT @ jacobian + damping, weighted.mT @ error[:, :, None])
-        homography = homography @ (-F.pad(change[:, :, 0], (0, 1)).view(-1, 3, 3)).matrix_exp()
+        change = torch.linalg.solve_ex(weighted.mT @ jacobian + damping, weighted.mT @ error[:, :, None]).result
+        homography = homography @ _exponential(-F.pad(change[:, :, 0], (0, 1)).view(-1, 3, 3))
     return homography
 
 

@@ -9,7 +9,13 @@ import math
 import torch
 from torch import Tensor, nn
 
+from stabletrain.utils.devices import constant
+
 MAX_PITCH = 90  # straight up or down
+# Each entry of a turn's matrix is the sine of its rate times the yaw, plus its phase.
+_DEGREE, _COSINE = math.pi / 180, math.pi / 2
+_TURN_RATES = ((_DEGREE, -_DEGREE, 0), (_DEGREE, _DEGREE, 0), (0, 0, 0))
+_TURN_PHASES = ((_COSINE, 0, 0), (0, _COSINE, 0), (0, 0, _COSINE))
 
 
 def axes(poses: Tensor) -> Tensor:
@@ -22,12 +28,11 @@ def axes(poses: Tensor) -> Tensor:
 
 def turned(vectors: Tensor, yaw: Tensor) -> Tensor:
     """`vectors` (...,3), turned to the left about the upright axis."""
-    x, y, z = vectors.unbind(-1)
-    sin, cos = yaw.deg2rad().sin(), yaw.deg2rad().cos()
-    return torch.stack([cos * x - sin * y, sin * x + cos * y, z], dim=-1)
+    rates, phases = (constant(table, vectors.device) for table in (_TURN_RATES, _TURN_PHASES))
+    return (torch.addcmul(phases, yaw[..., None, None], rates).sin() * vectors[..., None, :]).sum(dim=-1)
 
 
-def _doublings(count: int) -> list[int]:
+def doublings(count: int) -> list[int]:
     """1, 2, 4 and so on, below `count`.
 
     Where each step depends on the one before, joining stretches of these lengths takes log2(count) rounds in place
@@ -38,7 +43,7 @@ def _doublings(count: int) -> list[int]:
 
 def _pitches(start: Tensor, tilts: Tensor) -> Tensor:
     """The pitch after each of `tilts` (B,k), from `start` (B,1). At its limits the camera tilts no further."""
-    free, spans = start + tilts.cumsum(dim=1), _doublings(tilts.shape[1])
+    free, spans = start + tilts.cumsum(dim=1), doublings(tilts.shape[1])
     if not spans or free.abs().max() <= MAX_PITCH:
         return free.clamp(-MAX_PITCH, MAX_PITCH)
     # A stretch of steps adds its sum to the pitch, and then holds it between limits of its own.
@@ -89,7 +94,7 @@ class Camera(nn.Module):
         yaw, pitch = (pose[:, 3:4] + steps[..., 3].cumsum(dim=1)) % 360, _pitches(pose[:, 4:], steps[..., 4])
         moves = turned(steps[..., :3], yaw)
         moves[:, :1] += self.momentum * velocity[:, None]
-        for span in _doublings(actions.shape[1]):
+        for span in doublings(actions.shape[1]):
             if self.momentum:
                 moves[:, span:] += self.momentum**span * moves[:, :-span]
         return torch.cat([pose[:, None, :3] + moves.cumsum(dim=1), yaw[..., None], pitch[..., None]], dim=-1), moves

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from stabletrain.geometry.projection import places
+from stabletrain.utils.devices import constant
 
 WIDTHS = (16, 32, 48)
 LAYOUT = (3, 5)  # rows and columns in which it sees the whole frame at once
@@ -21,6 +22,10 @@ class Reading:
     """(B,1,H,W): the chance that the next frame does not show this pixel where the camera's motion puts it."""
     pitch: Tensor
     """(B,), in degrees."""
+
+    def maps(self) -> Tensor:
+        """(B,2,H,W): the first two."""
+        return torch.cat([self.inverse_depth, self.moving], dim=1)
 
 
 def _layer(inputs: int, outputs: int, stride: int = 1) -> nn.Sequential:
@@ -47,13 +52,14 @@ class DepthNetwork(nn.Module):
     def forward(self, frames: Tensor) -> Reading:
         """`frames` are (B,3,H,W) in [-1, 1]."""
         size, skips = frames.shape[2:], []
-        x = torch.cat([2 * frames + 1, places(size, frames.device)[:2].expand(len(frames), -1, -1, -1)], dim=1)
-        x = x.contiguous(memory_format=torch.channels_last)
+        grid = places(size, frames.device)[:2].expand(len(frames), -1, -1, -1)
+        planes = constant(1, frames.device).add(frames, alpha=2), grid
+        x = torch.cat([part.movedim(1, -1) for part in planes], dim=-1).movedim(-1, 1)  # with the channels last
         for stage in self.down:
             skips.append(x := stage(x))
         whole = self.whole(F.adaptive_avg_pool2d(skips.pop(), LAYOUT).flatten(1))
         x = x + whole[:, :, None, None]
         for layer, skip in zip(self.up, reversed(skips), strict=True):
             x = layer(torch.cat([F.interpolate(x, skip.shape[2:]), skip], dim=1))
-        nearness, moving = F.interpolate(self.to_maps(x), size, mode="bilinear").contiguous().split(1, dim=1)
+        nearness, moving = F.interpolate(self.to_maps(x), size, mode="bilinear").split(1, dim=1)
         return Reading(nearness.clamp(-4, 3).exp(), (moving - 2).sigmoid(), DEGREES * self.to_pitch(whole)[:, 0])

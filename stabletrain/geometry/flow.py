@@ -5,8 +5,9 @@ from torch import Tensor
 
 from stabletrain.geometry.projection import places, sample
 from stabletrain.geometry.tracking import blurred
+from stabletrain.utils.devices import constant
 
-WINDOW = [1.0, 2, 3, 4, 3, 2, 1]
+WINDOW = (1, 2, 3, 4, 3, 2, 1)
 ROUNDS = 3
 FAINT = 0.01  # on pixels in [-1, 1]: a slope below this says little, so a bare wall is not shifted
 CHANGED = 0.15  # a pixel that differs by this much counts half, as it may show something else
@@ -19,7 +20,7 @@ def residual_flow(pictures: Tensor, wanted: Tensor, usable: Tensor) -> Tensor:
     Only the pixels that are `usable` (B,1,H,W) count. It finds shifts of up to about two pixels.
     """
     height, width = wanted.shape[2:]
-    grid, pixel = places((height, width), wanted.device)[:2], wanted.new_tensor([2 / width, 2 / height])[:, None, None]
+    grid, pixel = places((height, width), wanted.device)[:2], constant((2 / width, 2 / height), wanted.device)
     grey, goal = pictures.mean(dim=1, keepdim=True), wanted.mean(dim=1, keepdim=True)
     flow = wanted.new_zeros(len(wanted), 2, height, width)
     for _ in range(ROUNDS):
@@ -30,5 +31,5 @@ def residual_flow(pictures: Tensor, wanted: Tensor, usable: Tensor) -> Tensor:
         xx, xy, yy, x, y = sums.unbind(1)
         xx, yy = xx + FAINT**2, yy + FAINT**2
         step = torch.stack([yy * x - xy * y, xx * y - xy * x], dim=1) / (xx * yy - xy * xy)[:, None]
-        flow = flow + step.clamp(-LONGEST, LONGEST) * pixel
+        flow = flow + step.clamp(-LONGEST, LONGEST) * pixel[:, None, None]
     return flow

@@ -9,35 +9,37 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stabletrain.geometry.depth import Reading
 from stabletrain.geometry.projection import places
+from stabletrain.utils.devices import constant
 
 COLUMNS = 14  # points in an outline
 NEARBY = 0.25  # scene depths: the points this near to where a move would end make up the wall there
 CERTAIN = 20.0  # the weight of such points at which the wall stops it fully
 HIDDEN = 32
 TYPICAL_MOVE = 0.1  # scene depths
+_ALONG_AND_LEFT = ((1, 0, 0, 0, 1, 0), (0, 1, 0, -1, 0, 0))  # from a direction on the ground to two axes
 
 
-def outlines(views: Tensor, reading: Reading) -> Tensor:
+def outlines(views: Tensor, maps: Tensor) -> Tensor:
     """(B,COLUMNS,3) for frames at `views` (B,4,4): x, y and a weight, which is low for what is far or moves."""
-    maps = torch.cat([reading.inverse_depth, reading.moving], dim=1)
-    inverse_depth, moving = F.adaptive_avg_pool2d(maps, (3, COLUMNS))[:, :, 1].unbind(1)
-    rays = views[:, :2, :3] @ places((1, COLUMNS), views.device).flatten(1)
-    x, y = (rays / inverse_depth[:, None] + views[:, :2, 3:]).unbind(1)
-    return torch.stack([x, y, inverse_depth.clamp(max=2).square() * (1 - moving)], dim=-1)
+    inverse_depth, moving = F.adaptive_avg_pool2d(maps, (3, COLUMNS))[:, :, 1].split(1, dim=1)
+    rays = views[:, :2, :3].bmm(places((1, COLUMNS), views.device)[:, 0].expand(len(views), -1, -1))
+    near = inverse_depth.clamp(max=2).square()
+    return torch.cat([views[:, :2, 3:].addcdiv(rays, inverse_depth), near.addcmul(near, moving, value=-1)], dim=1).mT
 
 
 def along_walls(place: Tensor, move: Tensor, points: Tensor, clearance: Tensor | float) -> Tensor:
     """`move` (B,3) from `place`, less what would bring it within `clearance` of a wall among the `points` (B,N,3)."""
-    away, ground = place[:, None, :2] - points[..., :2], move[:, :2]
-    at_end = torch.linalg.vector_norm(away + ground[:, None], dim=2, keepdim=True)
-    weights = points[..., 2:] * (1 - at_end / NEARBY).relu()
-    total = weights.sum(dim=1)
-    from_wall = (weights * away).sum(dim=1) / total.clamp(min=1e-6)
-    room, normal = torch.linalg.vector_norm(from_wall, dim=1, keepdim=True) - clearance, F.normalize(from_wall, dim=1)
-    excess = (-(ground * normal).sum(dim=1, keepdim=True) - room.relu()).relu()
-    return move + F.pad(normal * excess * (total / CERTAIN).clamp(max=1) * (clearance > 0), (0, 1))
+    away, ground = place[:, None, :2] - points[..., :2], move[:, None, :2]
+    at_end = torch.linalg.vector_norm(away + ground, dim=2)
+    weights = (torch.rsub(at_end, 1, alpha=1 / NEARBY).relu() * points[..., 2])[:, None]
+    total = weights.sum(dim=2, keepdim=True)
+    from_wall = weights.bmm(away) / total.clamp(min=1e-6)
+    distance = torch.linalg.vector_norm(from_wall, dim=2, keepdim=True)
+    normal = from_wall / distance.clamp(min=1e-12)
+    excess = (distance - clearance).relu().baddbmm(ground, normal.mT, beta=-1, alpha=-1).relu()
+    held = excess * total.clamp(max=CERTAIN) * (clearance > 0)
+    return move.addcmul(F.pad(normal, (0, 1))[:, 0], held[:, 0], value=1 / CERTAIN)
 
 
 class Obstacles(nn.Module):
@@ -51,8 +53,7 @@ class Obstacles(nn.Module):
 
     def forward(self, meant: Tensor, last: Tensor, last_meant: Tensor) -> Tensor:
         """The move that comes of one that is `meant`, given how the `last` one fared. All are (B,3)."""
-        along = F.normalize(meant[:, :2], dim=1)
-        direction = torch.stack([along, torch.stack([-along[:, 1], along[:, 0]], dim=1)], dim=1)
-        moves = torch.stack([meant, last, last_meant], dim=1)[..., :2] @ direction.mT
+        axes = (F.normalize(meant[:, :2], dim=1) @ constant(_ALONG_AND_LEFT, meant.device)).view(-1, 2, 3)
+        moves = torch.stack([meant, last, last_meant], dim=1) @ axes.mT
         change = self.layers(moves.flatten(1) / TYPICAL_MOVE).tanh() * moves[:, 0, :1]
-        return meant + F.pad((change[:, None] @ direction)[:, 0], (0, 1))
+        return meant[:, None].baddbmm(change[:, None], axes)[:, 0]

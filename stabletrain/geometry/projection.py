@@ -5,35 +5,32 @@ A *full pose* is the five numbers of `camera.py` and then the roll, in degrees, 
 """
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from stabletrain.geometry.camera import axes
+from stabletrain.utils.devices import floats, kept_per_device
 from stabletrain.utils.errors import UserError
 
 NEAREST = 0.05  # of its depth in the other view: a point that comes nearer than this counts as behind the camera
 RIGID = 0.02  # the error that an entry of a pose's matrix may have, from rounding or a sensor
 
 
-def pose_matrices(poses: Tensor, shear: Tensor | float = 0.0) -> Tensor:
-    """From camera to world, (...,4,4), for full `poses` (...,6). The camera's axes are right, down and forward.
-
-    Some engines look up and down by shifting the picture. `shear` is the share of the pitch that is made so.
-    """
-    pitch = poses[..., 4:5]
-    right, down, ahead = axes(torch.cat([poses[..., :4], pitch * (1 - shear)], dim=-1)).unbind(-1)
+def pose_matrices(poses: Tensor) -> Tensor:
+    """From camera to world, (...,4,4), for full `poses` (...,6). The camera's axes are right, down and forward."""
+    right, down, ahead = axes(poses[..., :5]).unbind(-1)
     roll = poses[..., 5:].deg2rad()
     right, down = roll.cos() * right + roll.sin() * down, roll.cos() * down - roll.sin() * right
-    ahead = ahead + (pitch * shear).deg2rad().tan() * down
     top = torch.stack([right, down, ahead, poses[..., :3]], dim=-1)
     return torch.cat([top, F.pad(torch.ones_like(top[..., :1, :1]), (3, 0))], dim=-2)
 
 
 def full_poses(matrices: Tensor) -> Tensor:
-    """The inverse of `pose_matrices`, without shear. Straight up or down, the whole turn is put down to the yaw."""
+    """The inverse of `pose_matrices`. Straight up or down, the whole turn is put down to the yaw."""
     right, down, ahead, place = matrices[..., :3, :].unbind(-1)
     level = torch.linalg.vector_norm(ahead[..., :2], dim=-1)
     upright = level > math.sin(math.radians(0.01))
@@ -53,31 +50,62 @@ def checked_full_poses(matrices: Tensor) -> Tensor:
     return poses
 
 
-def places(size: Sequence[int], device: torch.device) -> Tensor:
+@kept_per_device
+def places(size: tuple[int, ...], device: torch.device) -> Tensor:
     """(3,H,W): u, v and 1 at each pixel's centre."""
-    v, u = torch.meshgrid(*((2 * torch.arange(side, device=device) + 1) / side - 1 for side in size), indexing="ij")
-    return torch.stack([u, v, torch.ones_like(u)])
+    v, u = np.meshgrid(*((2 * np.arange(side) + 1) / side - 1 for side in size), indexing="ij")
+    return floats(np.stack([u, v, np.ones_like(u)]), device)
+
+
+def pixels_at(inverse_depth: Tensor) -> Tensor:
+    """(...,4,H,W), for an `inverse_depth` (...,1,H,W)."""
+    grid = places(inverse_depth.shape[-2:], inverse_depth.device)
+    return torch.cat([grid.expand(*inverse_depth.shape[:-3], -1, -1, -1), inverse_depth], dim=-3)
 
 
 def between(source: Tensor, target: Tensor) -> Tensor:
-    """(...,3,4), which takes pixels of one view to another. Both are (...,4,4), from pixels to the world."""
-    return (torch.linalg.inv_ex(target).inverse @ source)[..., :3, :]
+    """(...,4,4), which takes pixels of one view to another. Both are (...,4,4), from pixels to the world."""
+    return torch.linalg.solve_ex(target, source).result
 
 
-def carry(transfer: Tensor, inverse_depth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Where pixels at `inverse_depth` (B,1,H,W) land under a `transfer` (B,3,4) from `between`.
+class Carried(NamedTuple):
+    pixels: Tensor
+    """(...,4,H,W), in the other view. The 1 is less where a point is behind that camera."""
+    margin: Tensor
+    """(...,1,H,W): 0 at the centre of that picture, and 1 at its edges."""
+    inside: Tensor
+    """(...,1,H,W) bool."""
 
-    Gives their places (B,2,H,W), their inverse depths there (B,1,H,W), and whether they are in that picture.
-    """
-    size = inverse_depth.shape[2:]
-    turned = transfer[..., :3] @ places(size, transfer.device).flatten(1)
-    moved = torch.addcmul(turned, transfer[..., 3:], inverse_depth.flatten(2)).unflatten(2, size)
-    ahead = moved[:, 2:].clamp(min=NEAREST)
-    landed = moved[:, :2] / ahead
-    inside = (landed[:, :1].abs() <= 1) & (landed[:, 1:].abs() <= 1) & (moved[:, 2:] > NEAREST)
-    return landed, inverse_depth / ahead, inside
+    @property
+    def places(self) -> Tensor:
+        return self.pixels[..., :2, :, :]
+
+    @property
+    def inverse_depth(self) -> Tensor:
+        return self.pixels[..., 3:, :, :]
 
 
-def sample(pictures: Tensor, landed: Tensor, mode: str = "bilinear") -> Tensor:
+def carry(transfer: Tensor, inverse_depth: Tensor) -> Carried:
+    """Where pixels at `inverse_depth` (...,1,H,W) land under a `transfer` (...,4,4) from `between`."""
+    moved = (transfer @ pixels_at(inverse_depth).flatten(-2)).unflatten(-1, inverse_depth.shape[-2:])
+    pixels = moved / moved[..., 2:3, :, :].clamp(min=NEAREST)
+    margin = torch.linalg.vector_norm(pixels[..., :2, :, :], torch.inf, dim=-3, keepdim=True)
+    return Carried(pixels, margin, margin <= pixels[..., 2:3, :, :].floor())
+
+
+def sample(pictures: Tensor, landed: Tensor, mode: str = "bilinear", outside: str = "border") -> Tensor:
     """`pictures` (B,C,·,·) at the places `landed` (B,2,H,W)."""
-    return F.grid_sample(pictures, landed.movedim(1, -1), mode, "border", align_corners=False)
+    return F.grid_sample(pictures, landed.movedim(1, -1), mode, outside, align_corners=False)
+
+
+@kept_per_device
+def _differences(side: int, copies: int, device: torch.device) -> Tensor:
+    return floats(np.kron(np.eye(copies), np.gradient(np.eye(side), 2 / side, axis=0)), device)
+
+
+def slopes(planes: Tensor) -> tuple[Tensor, Tensor]:
+    """Of `planes` (N,C,H,W), by u and by v. They are `torch.gradient`'s, in one operation each."""
+    (count, channels, height, width), rows = planes.shape, planes.flatten(1, 2)
+    across = rows.bmm(_differences(width, 1, planes.device).T.expand(count, -1, -1))
+    down = _differences(height, channels, planes.device).expand(count, -1, -1).bmm(rows)
+    return across.view_as(planes), down.view_as(planes)

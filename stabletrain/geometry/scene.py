@@ -4,19 +4,20 @@ Lengths are in *scene depths*: 1 is how far away a surface typically is. A *step
 the heading after the turn, and then the changes in yaw, pitch and roll.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from stabletrain.geometry.camera import turned
+from stabletrain.geometry.camera import doublings, turned
 from stabletrain.geometry.depth import DepthNetwork, Reading
 from stabletrain.geometry.obstacles import Obstacles, along_walls
-from stabletrain.geometry.overlay import resized
-from stabletrain.geometry.projection import pose_matrices
-from stabletrain.geometry.tracking import Reference, textures, track
+from stabletrain.geometry.optics import Optics
+from stabletrain.geometry.tracking import Reference, paired_textures, track
+from stabletrain.utils.devices import constant
 
 SCREEN = (256, 256)  # the overlay is stored at this size, whatever the frames' is
 LOOSENESS = (0.5, 0.5, 0.5, 0.25, 0.25, 0.25)  # how far a step may differ from its action's, as a share of it
@@ -24,7 +25,10 @@ SLIDING = 0.1  # how fast the camera may be moving in the first frame, which the
 AT_REST = 0.004  # a slide slower than this is tracking's noise, which must not carry the camera off
 STEEPEST = 89.0  # degrees of pitch
 LEVELLING = 65  # frames over which the pitch that is read from each one corrects the tracked pitch
-PAIRS_AT_ONCE = 128
+PAIRS_AT_ONCE = 128  # on a CPU, whose cache holds no more; a GPU takes 16 times as many
+_ANGLES = (0, 0, 0, 1, 1, 1)
+_LIMITS = tuple(tuple(sign * limit for limit in (*[math.inf] * 4, STEEPEST, math.inf)) for sign in (-1, 1))
+_ON_GROUND = tuple(tuple(float(row == column or max(row, column) < 2) for column in range(6)) for row in range(6))
 
 
 def _hold_as_buffers(network: nn.Module) -> nn.Module:
@@ -36,11 +40,14 @@ def _hold_as_buffers(network: nn.Module) -> nn.Module:
     return network
 
 
+def _after_turn(poses: Tensor, steps: Tensor) -> Tensor:
+    return poses.addcmul(steps, constant(_ANGLES, poses.device)).clamp(*constant(_LIMITS, poses.device))
+
+
 def stepped(poses: Tensor, steps: Tensor) -> Tensor:
     """The full poses (...,6) after `steps` (...,6)."""
-    yaw, pitch, roll = (poses[..., 3:] + steps[..., 3:]).unbind(-1)
-    angles = torch.stack([yaw, pitch.clamp(-STEEPEST, STEEPEST), roll], dim=-1)
-    return torch.cat([poses[..., :3] + turned(steps[..., :3], yaw), angles], dim=-1)
+    poses = _after_turn(poses, steps)
+    return poses + F.pad(turned(steps[..., :3], poses[..., 3]), (0, 3))
 
 
 def steps_between(before: Tensor, after: Tensor) -> Tensor:
@@ -54,8 +61,7 @@ def running_mean(values: Tensor, span: int) -> Tensor:
     return F.avg_pool1d(values[:, None], span, 1, span // 2, count_include_pad=False)[:, 0]
 
 
-@dataclass
-class Motion:
+class Motion(NamedTuple):
     """Where a camera is, and how it got there. Moves are (B,3), along the world's axes."""
 
     pose: Tensor
@@ -69,6 +75,16 @@ class Motion:
     def corrected(self, pose: Tensor) -> "Motion":
         """The same step, which has turned out to end at `pose`."""
         return Motion(pose, self.move + (pose - self.pose)[:, :3], self.push, self.meant)
+
+
+class Lens(NamedTuple):
+    """What a scene's lens and overlay come to. A rollout works it out once."""
+
+    optics: Optics
+    world: Tensor
+    """`Scene.world_pixels`."""
+    inner: Tensor
+    """The same, with a margin of one pixel."""
 
 
 class Scene(nn.Module):
@@ -111,8 +127,14 @@ class Scene(nn.Module):
 
     def world_pixels(self, margin: int = 0) -> Tensor:
         """(1,1,h,w): 1 where a frame shows the world, and 0 at the overlay and within `margin` pixels of it."""
-        covered = F.interpolate(self.overlay[None, None].float(), self.size, mode="nearest-exact")[0, 0] > 0
-        return (~resized(covered, self.size, margin)).float()[None, None]
+        covered = F.interpolate(self.overlay[None, None].float(), self.size, mode="nearest-exact")
+        return 1 - F.max_pool2d(covered, 2 * margin + 1, 1, margin)
+
+    def optics(self) -> Optics:
+        return Optics.of(self.focal * constant((1, self.aspect), self.focal.device), self.shear)
+
+    def lens(self) -> Lens:
+        return Lens(self.optics(), self.world_pixels(), self.world_pixels(1))
 
     def shrunk(self, frames: Tensor) -> Tensor:
         """Frames (B,3,H,W) in [-1, 1], at `size`."""
@@ -123,9 +145,7 @@ class Scene(nn.Module):
 
     def views(self, poses: Tensor) -> Tensor:
         """The matrices (...,4,4) that take pixels to the world, from full poses (...,6)."""
-        across, down = self.focal
-        one = torch.ones_like(across)
-        return pose_matrices(poses, self.shear) / torch.stack([across, down * self.aspect, one, one])
+        return self.optics().views(poses)
 
     def in_depths(self, poses: Tensor) -> Tensor:
         """The data's poses, (...,5) or (...,6), as full poses in scene depths."""
@@ -133,22 +153,22 @@ class Scene(nn.Module):
 
     def coasting(self, move: Tensor, push: Tensor) -> Tensor:
         """The move that follows by itself after `move`, of which `push` was the action's own part."""
-        return self.momentum[0] * move + self.momentum[1] * push
+        return (self.momentum[0] * move).addcmul(self.momentum[1], push)
 
     def expected_steps(self, actions: Tensor) -> Tensor:
         """The steps (B,T,6) that `actions` (B,T,A) make from rest, where nothing is in the way."""
         own = actions @ self.steps
         yaws = own[..., 3].cumsum(dim=1)
-        moves, coasting = [], torch.zeros_like(own[:, 0, :3])
-        for push in turned(own[..., :3], yaws).unbind(1):
-            moves.append(push + coasting)
-            coasting = self.coasting(moves[-1], push)
-        return torch.cat([turned(torch.stack(moves, dim=1), -yaws), own[..., 3:]], dim=-1)
+        pushes = turned(own[..., :3], yaws)
+        moves, kept = pushes.addcmul(F.pad(pushes, (0, 0, 1, -1)), self.momentum[1]), self.momentum[0]
+        for span in doublings(actions.shape[1]):
+            moves, kept = moves.addcmul(F.pad(moves, (0, 0, span, -span)), kept), kept.square()
+        return torch.cat([turned(moves, -yaws), own[..., 3:]], dim=-1)
 
     def spread(self, steps: Tensor) -> Tensor:
         """How far the true step may be from each of these. A wall may turn a move on the ground in any direction."""
-        ground = torch.linalg.vector_norm(steps[..., :2], dim=-1, keepdim=True)
-        return self.unrest + steps.new_tensor(LOOSENESS) * torch.cat([ground, ground, steps[..., 2:].abs()], dim=-1)
+        sizes = (steps.square() @ constant(_ON_GROUND, steps.device)).sqrt()
+        return self.unrest.addcmul(constant(LOOSENESS, steps.device), sizes)
 
     def motions(self, poses: Tensor, actions: Tensor) -> Motion:
         """At each of T `poses` (B,T,6), which T-1 `actions` join, as (B,T,·). The camera is at rest in the first."""
@@ -159,12 +179,12 @@ class Scene(nn.Module):
     def advance(self, now: Motion, action: Tensor, walls: Tensor) -> Motion:
         """Where `action` (B,A) will probably lead. `walls` (B,·,3) are the points of the outlines seen so far."""
         step = action @ self.steps
-        after_turn = stepped(now.pose, F.pad(step[:, 3:], (3, 0)))
-        push = turned(step[:, :3], after_turn[:, 3])
-        coasting = self.coasting(now.move, now.push)
-        meant = push + coasting * (torch.linalg.vector_norm(coasting, dim=1, keepdim=True) > AT_REST)
+        pose = _after_turn(now.pose, step)
+        push, coasting = turned(step[:, :3], pose[:, 3]), self.coasting(now.move, now.push)
+        meant = push.addcmul(coasting, torch.linalg.vector_norm(coasting, dim=1, keepdim=True) > AT_REST)
         move = along_walls(now.pose, self.obstacles(meant, now.move, now.meant), walls, self.clearance)
-        return Motion(after_turn + F.pad(move, (0, 3)), move, push, meant)
+        pose[:, :3].add_(move)
+        return Motion(pose, move, push, meant)
 
     @torch.no_grad()
     def measured_steps(
@@ -179,9 +199,9 @@ class Scene(nn.Module):
         before, after, moving, inverse_depth = (
             planes.repeat(2, 1, 1, 1) for planes in (before, after, reading.moving, reading.inverse_depth)
         )
-        known = Reference(textures(before, usable * (1 - moving)), inverse_depth, start)
+        first, second = paired_textures((before, after), (usable * (1 - moving), usable))
         guesses = stepped(start, torch.cat([expected, F.pad(expected[:, 3:], (3, 0))]))
-        poses, misfits = track(self.views, known, textures(after, usable), guesses, spread)
+        poses, misfits = track(self.optics().views, Reference(first, inverse_depth, start), second, guesses, spread)
         (free, blocked), (free_misfit, blocked_misfit) = steps_between(start, poses).chunk(2), misfits.chunk(2)
         return torch.where((blocked_misfit < 0.9 * free_misfit)[:, None], blocked, free)
 
@@ -196,8 +216,8 @@ class Scene(nn.Module):
         meant = self.expected_steps(actions)
         sliding = SLIDING * self.momentum[0] ** torch.arange(1, count, device=frames.device)
         pairs = (small[:, :-1], small[:, 1:], meant, self.spread(meant) + F.pad(sliding[:, None].expand(-1, 2), (0, 4)))
-        found, pitches = [], []
-        for before, after, *guess in zip(*(part.flatten(0, 1).split(PAIRS_AT_ONCE) for part in pairs), strict=True):
+        found, pitches, at_once = [], [], PAIRS_AT_ONCE * (1 if frames.is_cpu else 16)
+        for before, after, *guess in zip(*(part.flatten(0, 1).split(at_once) for part in pairs), strict=True):
             reading = self.read(before)
             found.append(self.measured_steps(before, after, reading, *guess))
             pitches.append(reading.pitch)

@@ -27,6 +27,7 @@ from stabletrain.methods.following import following_loss
 from stabletrain.methods.judges import Heads, Shapes, sketch
 from stabletrain.methods.variety import variety_loss
 from stabletrain.metrics.dino import DEVIATION, MEAN
+from stabletrain.utils.devices import constant
 from stabletrain.utils.errors import UserError, summary
 from stabletrain.utils.randomness import Noise
 
@@ -103,7 +104,7 @@ class FeatureCritic(Critic):
             self.shapes = Shapes() if settings.shapes else None
 
     def _features(self, frames: Tensor, draws: Tensor) -> list[Tensor]:
-        mean, deviation = (frames.new_tensor(values)[:, None, None] for values in (MEAN, DEVIATION))
+        mean, deviation = (constant(values, frames.device)[:, None, None] for values in (MEAN, DEVIATION))
         x = ((_jittered(frames, draws) + 1) / 2 - mean) / deviation
         features = [x.contiguous(memory_format=torch.channels_last)]
         for stage in self.stages:

@@ -15,7 +15,7 @@ FAINT = 0.025  # on pixels in [-1, 1]: contrast below this is not brought out
 
 def _with_places(stage: Tensor) -> Tensor:
     """Two more channels, with each patch's row and column: a floor belongs at the bottom."""
-    rows, columns = (torch.linspace(-1, 1, side).to(stage) for side in stage.shape[2:])
+    rows, columns = (torch.linspace(-1, 1, side, device=stage.device).to(stage) for side in stage.shape[2:])
     places = torch.stack(torch.meshgrid(rows, columns, indexing="ij"))
     return torch.cat([stage, places.expand(len(stage), -1, -1, -1)], dim=1)
 

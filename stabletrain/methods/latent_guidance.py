@@ -1,7 +1,7 @@
 """Guiding a latent backbone with pictures. A latent cell is too coarse to warp, so warped pixels are encoded."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from einops import rearrange
@@ -14,8 +14,7 @@ from stabletrain.models.extension import Guidance
 GAIN = 12  # of the gates, so that so few weights learn within a short fine-tune, at the backbone's rate
 
 
-@dataclass
-class Views:
+class Views(NamedTuple):
     """What a method expects one frame to look like, in several layers. An earlier layer has the last word."""
 
     pictures: Tensor
@@ -31,11 +30,16 @@ def fill_gaps(pictures: Tensor, known: Tensor) -> Tensor:
 
     An autoencoder mixes the pixels of a cell, so a gap of any fixed colour would come back as a seam.
     """
-    if max(pictures.shape[-2:]) == 1:
-        return pictures * known
-    total, share = (F.avg_pool2d(own, 2, ceil_mode=True) for own in (pictures * known, known.to(pictures.dtype)))
-    coarse = fill_gaps(total / share.clamp(min=1e-6), share > 0)
-    return torch.where(known, pictures, F.interpolate(coarse, scale_factor=2)[..., : known.shape[2], : known.shape[3]])
+    return filled_means(torch.cat([known, pictures * known], dim=1))
+
+
+def filled_means(sums: Tensor) -> Tensor:
+    """`fill_gaps` of weighted means. `sums` (N,1+C,H,W) are each pixel's weight, and then its values times that."""
+    means, (height, width) = sums / sums[:, :1].clamp(min=1e-20), sums.shape[2:]
+    if max(height, width) == 1:
+        return means[:, 1:]
+    coarse = F.interpolate(filled_means(F.avg_pool2d(means, 2, ceil_mode=True)), scale_factor=2)
+    return coarse[..., :height, :width].lerp(means[:, 1:], means[:, :1])
 
 
 def blended(estimate: Tensor, pictures: Tensor, gates: Tensor, order: Iterable[int]) -> Tensor:

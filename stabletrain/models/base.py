@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -59,10 +59,13 @@ class WorldModel(ModelMixin, ConfigMixin, ABC):
     work on tokens or latents.
     """
 
+    static_shapes: ClassVar[bool] = False
+    """Whether its network meets few shapes and reads no value. A GPU then compiles it and replays it by default."""
+
     def __init__(self) -> None:
         super().__init__()
         self.extensions = nn.ModuleDict()
-        self.runner = Runner()  # a backbone calls its network through this
+        self.runner = Runner(self.static_shapes)  # a backbone calls its network through this
         self.other_parts: dict[str, Tensor] = {}  # the checkpoint's other networks, kept for the export
         self.frame_size_is_assumed = False  # it comes from a preset, and no file confirms it
 

@@ -1,6 +1,6 @@
 """What a backbone is given in training, and what it gives back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -42,6 +42,8 @@ class Windows:
     """It is above `context_length` only where a method chooses the context. 0 stands for `context_length`."""
     seen: Sequence[int] | None = None
     """Where a method chooses the context: for each row, how many of the newest known frames it chooses from."""
+    release: Callable[[Tensor], None] | None = None
+    """If set, a `FrameModel` gives it the errors (B,) of each target but the last, and then drops their graph."""
 
     def _split(self) -> tuple[Tensor, int]:
         states = self.frames if self.codes is None else self.codes

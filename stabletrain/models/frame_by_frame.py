@@ -58,10 +58,15 @@ class FrameModel(WorldModel, ActionTable, AnyContext):
         return actions @ self.action_table
 
     def predict(self, windows: Windows, noise: Noise, unroll: bool) -> Prediction:
-        embedded = self.hooked_actions(self.embed(windows.actions), windows)
         n, frames = self.context_length, list(windows.frames.unbind(1))
-        results, followers = [], self.followers(windows.past, noise)
+        results: list[Any] = []
+        followers = self.followers(windows.past, noise)
         for t in range(windows.known or n, len(frames)):
+            if results and windows.release:
+                windows.release(results[-1][0])
+                results[-1] = [part.detach() for part in results[-1]]
+            if not results or windows.release:
+                embedded = self.hooked_actions(self.embed(windows.actions), windows)
             if results:
                 steering.remember(followers, frames[t - 1][:, None], generated=unroll)
             guidance = steering.guide(followers, windows.actions[:, t - 1 : t])[0]
@@ -72,7 +77,7 @@ class FrameModel(WorldModel, ActionTable, AnyContext):
                 given = Given(torch.stack(frames[:t], dim=1)[places], embedded[places], guidance)
             results.append(self.learn(frames[t], self.prepare(given), noise, windows))
             if unroll:
-                frames[t] = results[-1][2]
+                frames[t] = results[-1][2].detach()
         return stacked(results)
 
     def _start(self, frames: Tensor, actions: Tensor, noise: Noise) -> World:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
+
+from stabletrain.models import graphs
 
 Network = Callable[..., Any]
 """From tensors, some of which may be None, to a tensor or a tuple of them."""
@@ -24,48 +27,28 @@ def recomputed(network: Network) -> Network:
     return partial(checkpoint, network, use_reentrant=False)
 
 
-class _Graph:
-    def __init__(self, network: Network, arguments: tuple[Tensor | None, ...]) -> None:
-        self.inputs = [None if tensor is None else tensor.clone() for tensor in arguments]
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):  # libraries choose their kernels on a first call, which cannot be captured
-            network(*self.inputs)
-        torch.cuda.current_stream().wait_stream(stream)
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):  # a loader may be pinning memory
-            self.outputs = network(*self.inputs)
-
-    def __call__(self, *arguments: Tensor | None) -> Any:
-        for own, given in zip(self.inputs, arguments, strict=True):
-            if own is not None and given is not None:
-                own.copy_(given)
-        self.graph.replay()
-        outputs = self.outputs
-        return outputs.clone() if isinstance(outputs, Tensor) else tuple(output.clone() for output in outputs)
-
-
 class Runner:
     """By default it simply calls. `compile` and `recompute` apply where gradients are taken.
 
     A network that has blocks is recomputed block by block, and any other whole.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, static_shapes: bool = False) -> None:
+        self.static_shapes = static_shapes
         self.compile = self.recompute = self._bf16 = False
         self._compiled: dict[Network, Network] = {}
         self._blocks: dict[Network, list[tuple[Any, Network]]] = {}
-        self._graphs: dict[Any, _Graph] | None = None
+        self._graphs: dict[Any, graphs.Graph] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of a model starts plain, since what is kept here belongs to the original's weights."""
-        return Runner, ()
+        return Runner, (self.static_shapes,)
 
     @contextmanager
-    def sampling(self, bf16: bool, graphs: bool) -> Iterator[None]:
+    def sampling(self, bf16: bool, graphs: bool | Literal["auto"]) -> Iterator[None]:
         """The model must stay on its device meanwhile. Graphs are for CUDA, and their memory is freed at the end."""
         before = self._bf16, self._graphs
-        self._bf16, self._graphs = bf16, {} if graphs else None
+        self._bf16, self._graphs = bf16, {} if (self.static_shapes if graphs == "auto" else graphs) else None
         try:
             yield
         finally:
@@ -89,17 +72,22 @@ class Runner:
             for block, _ in self._blocks[network]:
                 del block.forward
 
+    def replayed(self, function: graphs.Function, *arguments: Any) -> Any:
+        """`function(*arguments)`, as a graph if those are on. Arguments that are no tensors must be hashable."""
+        if self._graphs is None or graphs.tensors_in(arguments)[0].device.type != graphs.DEVICE:
+            return function(*arguments)
+        leaves = tree_leaves((function, arguments))
+        key = tuple((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
+        if key not in self._graphs:
+            self._graphs[key] = graphs.Graph(function)
+        return self._graphs[key](*arguments)
+
     def __call__(self, network: Network, first: Tensor, *others: Tensor | None) -> Any:
         arguments = (first, *others)
         if torch.is_grad_enabled():
             return self._train(network, *arguments)
         if not (self._bf16 or first.is_cuda or torch.is_autocast_enabled("cpu")):  # there is nothing to switch
-            return network(*arguments)
+            return self.replayed(network, *arguments)
         # A graph would outlive the casts that autocast keeps.
         with torch.autocast(first.device.type, torch.bfloat16, self._bf16, cache_enabled=False):
-            if self._graphs is None or not first.is_cuda:
-                return network(*arguments)
-            key = (network, *(None if tensor is None else (tensor.shape, tensor.dtype) for tensor in arguments))
-            if key not in self._graphs:
-                self._graphs[key] = _Graph(network, arguments)
-            return self._graphs[key](*arguments)
+            return self.replayed(network, *arguments)

@@ -12,6 +12,8 @@ _LATER_RECORDING_SETTINGS = ("clearance", "arena", "upsampling", "mazes")
 def keep_what_it_began_with(old: Config, new: Config) -> None:
     """Change `new`, which resumes a run of the settings `old`, where a default or a recipe has changed since."""
     new.data.split_version = old.data.split_version
+    if new.train.precision == "auto":
+        new.train.precision = old.train.precision
     if old.eval.validation_episodes is None and new.eval.validation_episodes:
         say(f"eval.validation_episodes stays unset, as when {new.out} began, so that its curve keeps the same loops.")
         new.eval.validation_episodes = None

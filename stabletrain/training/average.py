@@ -24,7 +24,6 @@ def copy_buffers(source: WorldModel, target: WorldModel) -> None:
 def update_average(average: WorldModel, model: WorldModel, decay: float, step: int) -> None:
     """After the update that follows `step` finished ones."""
     decay = min(decay, (1 + step) / (10 + step))  # forget the start quickly
-    for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
-        if weight.requires_grad:
-            mean.lerp_(weight, 1 - decay)
+    pairs = [pair for pair in zip(average.parameters(), model.parameters(), strict=True) if pair[1].requires_grad]
+    torch._foreach_lerp_([mean for mean, _ in pairs], [weight for _, weight in pairs], 1 - decay)
     copy_buffers(model, average)

@@ -35,7 +35,7 @@ class TrainingData(LightningDataModule):
             self.samples,
             plan.device_batch,
             sampler=SampleIndices(train.batch_size, plan.places(trainer.global_rank), step),
-            num_workers=train.workers,
+            num_workers=train.speed.workers,
             worker_init_fn=_leave_signals_to_trainer,
             pin_memory=trainer.strategy.root_device.type == "cuda",
             generator=torch.Generator(),  # or the loader draws a seed from the program's own generator

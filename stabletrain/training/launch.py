@@ -110,6 +110,13 @@ class Launch:
         return self.nodes * self.devices
 
     @property
+    def device(self) -> torch.device:
+        """The one that Lightning will give this rank."""
+        return (
+            torch.device("cuda", process_rank() % self.devices) if self.accelerator == "cuda" else torch.device("cpu")
+        )
+
+    @property
     def is_child(self) -> bool:
         """Whether this process was started by Lightning, from the one that the user started."""
         return self.launcher == "self" and process_rank() > 0
@@ -142,7 +149,7 @@ class Launch:
             num_nodes=self.nodes,
             strategy=strategy,
             plugins=[environment()],
-            precision=_PRECISIONS[train.precision],
+            precision=_PRECISIONS[train.speed.precision],
             max_steps=steps,
             accumulate_grad_batches=BatchPlan.of(train, self.ranks).accumulation,
             gradient_clip_val=train.gradient_clip,

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningModule
+from lightning.pytorch.plugins import Precision
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -23,7 +26,7 @@ from stabletrain.training.average import copy_buffers, new_average, update_avera
 from stabletrain.training.critics import files_of, frozen_sha256, weights_of
 from stabletrain.training.datamodule import TrainingData
 from stabletrain.training.launch import current_ranks
-from stabletrain.training.objective import Objective
+from stabletrain.training.objective import Batch, Objective, with_host_copies
 from stabletrain.training.optim.optimizers import build_optimizer, match_layouts
 from stabletrain.training.optim.schedule import learning_rate
 from stabletrain.training.samples import BatchPlan, FullFrames, StreamSamples, WindowSamples
@@ -65,7 +68,6 @@ class FineTuner(LightningModule):
         self.partial = partial
         self.model = channels_last(model).train()
         self.average = new_average(model) if train.ema else None
-        model.runner.compile, model.runner.recompute = train.compile, train.checkpoint_activations
         self.clips, self.settings, self.seed, self.moments, self.full = clips, train, seed, moments or {}, full
         self.objective = Objective(self.model, clips, train, seed)
         self.streams, self.critics = self.objective.streams, self.objective.critics
@@ -114,9 +116,11 @@ class FineTuner(LightningModule):
 
     def setup(self, stage: str) -> None:
         own = {"32-true": "float32", "16-mixed": "fp16-mixed"}.get(self.trainer.precision, self.trainer.precision)
-        if own != self.settings.precision:
+        speed = self.settings.speed
+        self.model.runner.compile, self.model.runner.recompute = speed.compile, speed.checkpoint_activations
+        if own != speed.precision:
             raise UserError(
-                f"train.precision is {self.settings.precision}, but the Trainer's is {self.trainer.precision}. "
+                f"train.precision is {speed.precision}, but the Trainer's is {self.trainer.precision}. "
                 "Give both the same: float32 (32-true), bf16-mixed or fp16-mixed (16-mixed)."
             )
         if self.clips.codes:  # only now, so that all ranks share the work
@@ -138,11 +142,30 @@ class FineTuner(LightningModule):
     ) -> None:
         """By `train.gradient_clip`, unless the Trainer has a value of its own."""
         limit = self.settings.gradient_clip if gradient_clip_val is None else gradient_clip_val
-        self.clip_gradients(optimizer, limit, gradient_clip_algorithm)
+        if limit and self.settings.precision == "bf16-mixed":  # Lightning fears that a fused optimizer scales the loss
+            algorithm = GradClipAlgorithmType(gradient_clip_algorithm or "norm")
+            Precision.clip_gradients(self.trainer.precision_plugin, optimizer, limit, algorithm)
+        else:
+            self.clip_gradients(optimizer, limit, gradient_clip_algorithm)
 
-    def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
-        loss, rows = self.objective(batch, self.step), len(batch["index"])
-        self.log("loss", loss, prog_bar=True, batch_size=rows)
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        return with_host_copies(batch)
+
+    def _backward_early(self, loss: Tensor) -> None:
+        """DDP takes no notice yet. It averages the summed gradients in Lightning's own backward pass, which follows."""
+        with torch.autocast(self.device.type, enabled=False):
+            (loss / self.trainer.accumulate_grad_batches).backward()
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        """Lightning calls this after `training_step`, when it would lose the early gradients."""
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        trainer, rows = self.trainer, len(batch["index"])
+        if batch_idx % trainer.accumulate_grad_batches == 0:
+            trainer.optimizers[0].zero_grad()
+        is_plain = isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy) and not trainer.scaler
+        loss = self.objective(batch, self.step, self._backward_early if is_plain else None)
+        self.log("loss", loss, prog_bar=bool(trainer.progress_bar_callback), batch_size=rows)  # a bar reads it back
         self.log_dict({f"loss_{name}": term for name, term in self.objective.terms.items()}, batch_size=rows)
         return loss
 

@@ -1,7 +1,9 @@
 """What a training step minimises: from a batch of samples, through the model and its methods, to a loss."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,16 +16,23 @@ from stabletrain.models.base import WorldModel
 from stabletrain.models.batches import Prediction, Windows
 from stabletrain.models.enlarging import full_frames_wanted
 from stabletrain.models.extension import Past
+from stabletrain.models.frame_by_frame import FrameModel
 from stabletrain.training.critics import weights_of
 from stabletrain.training.losses import edge_loss, texture_loss
 from stabletrain.training.streams import CODES, PIXELS, Streams
-from stabletrain.utils.devices import channels_last
+from stabletrain.utils.devices import channels_last, send
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import to_float
-from stabletrain.utils.randomness import Noise, generator
+from stabletrain.utils.randomness import CounterNoise, Noise, generator
 
-Batch = dict[str, Tensor]
+Batch = dict[str, Any]
 Rows = Tensor | slice
+_ON_HOST = ("index", "adrift", "age", "present")
+
+
+def with_host_copies(batch: Batch) -> Batch:
+    """Call it before a batch goes to a GPU. What decides keys and shapes then need not be read back from there."""
+    return batch | {"host": {name: batch[name].cpu().numpy() for name in _ON_HOST if name in batch}}
 
 
 class Objective:
@@ -55,12 +64,18 @@ class Objective:
             self.streams = Streams(train, model.context_length, clips.past, longest, size, shape)
         # Whether a prediction is context for the later targets of its window, as it must be in a stream.
         self._unrolls = train.contexts == "unroll" or (self.streams is not None and train.targets > 1)
+        hooks = ("loss", "penalty", "alter_batch", "follow")  # through which gradients may join the targets
+        joined = train.sharpness or self.long or any(method.has(*hooks) for method in methods.values())
+        self.separable = isinstance(model, FrameModel) and "dynamics" in train.parts and not joined
+        """Whether each target's gradient can be taken alone."""
         self.terms: dict[str, Tensor] = {}
         """The methods' own parts of the latest loss."""
-        self._observed: dict[str, list[Tensor]] = {}
+        self.observed: dict[str, list[Tensor]] = {}
 
-    def __call__(self, batch: Batch, step: int) -> Tensor:
-        self.step, self.terms = step, {}
+    def __call__(self, batch: Batch, step: int, backward: Callable[[Tensor], None] | None = None) -> Tensor:
+        """The loss. `backward` may be given parts of it early, to free them. They then add only their value to it."""
+        self.step, self.terms, self._backward = step, {}, backward if self.separable else None
+        batch = batch if "host" in batch else with_host_copies(batch)
         true = to_float(batch["frames"]).masked_fill(batch["grey"][:, :, None, None, None], 0)
         parts = {"dynamics": self._dynamics_loss, "upsampler": self._upsampler_loss}
         losses = [loss(batch, true) for name, loss in parts.items() if name in self.train.parts]
@@ -68,12 +83,12 @@ class Objective:
 
     def finish_step(self, gather: Any) -> None:
         """Hand each method what it has observed. `gather` joins the rows of all ranks, which must all call this."""
-        for name, observed in self._observed.items():
+        for name, observed in self.observed.items():
             attached(self.model)[name].update(gather(torch.cat(observed)))
-        self._observed = {}
+        self.observed = {}
 
-    def _noise(self, index: Tensor, purpose: str) -> Noise:
-        return Noise([(self.seed, purpose, i) for i in index.tolist()], self.model.device)
+    def _noise(self, index: np.ndarray, purpose: str) -> Noise:
+        return CounterNoise([(self.seed, purpose, i) for i in index.tolist()], self.model.device)
 
     def _codes(self, batch: Batch, frames: Tensor, true: Tensor) -> Tensor | None:
         if self._grey_code is None:
@@ -95,10 +110,11 @@ class Objective:
         past = Past(frames[:, :count], batch["present"], own, batch.get("poses")) if "older" in batch else None
         frames, seen = frames[:, -length:], None
         if self.model.chooser:  # as many as a rollout might have behind it: its own, and some real ones
-            spare = known - self.model.context_length
-            real = (self._noise(batch["index"], "seen").uniform() * (spare + 1)).long()
-            present = batch["present"][:, -known:].sum(dim=1)
-            seen = (known - spare + age + real).minimum(present).clamp(min=known - spare).tolist()
+            spare, host = known - self.model.context_length, batch["host"]
+            real = np.array([generator(self.seed, "seen", index).integers(spare + 1) for index in host["index"]])
+            present = host["present"][:, -known:].sum(axis=1)
+            seen = np.minimum(known - spare + host.get("age", 0) + real, present).clip(min=known - spare).tolist()
+        backward, targets = self._backward, self.train.targets
         whole_sampler = self.train.pool.whole_sampler
         return Windows(
             frames,
@@ -114,22 +130,23 @@ class Objective:
             channels=self.model.latent_channels,
             known=known,
             seen=seen,
+            release=(lambda errors: backward(errors.mean() / targets)) if backward else None,
         )
 
     def _dynamics_loss(self, batch: Batch, true: Tensor) -> Tensor:
-        windows, index, methods = self._windows(batch, true), batch["index"], attached(self.model)
+        windows, index, methods = self._windows(batch, true), batch["host"]["index"], attached(self.model)
         for name, method in methods.items():
             windows = method.alter_batch(windows, self._noise(index, name)) if method.has("alter_batch") else windows
         prediction = self.model.predict(windows, self._noise(index, "noise"), self._unrolls)
         if self.streams:
-            self.streams.advance(index, prediction)
+            self.streams.advance(batch["index"], prediction)
         for name, method in methods.items():
             self.terms |= {f"{name}_{term}": value.mean() for term, value in method.loss(windows, prediction).items()}
             if method.has("observe"):
-                self._observed.setdefault(name, []).append(method.observe(windows, prediction).detach())
+                self.observed.setdefault(name, []).append(method.observe(windows, prediction).detach())
         if windows.adrift is None:
             return self._anchored_loss(windows, prediction, true, slice(None))
-        return self._judged_loss(windows, prediction, true, index, windows.adrift)
+        return self._judged_loss(windows, prediction, true, index, batch["host"]["adrift"])
 
     def _regression(self, errors: Tensor, prediction: Prediction, targets: Tensor, rows: Rows) -> Tensor:
         """The backbone's own loss, with those against blur."""
@@ -159,27 +176,28 @@ class Objective:
         return loss
 
     def _judged_loss(
-        self, windows: Windows, prediction: Prediction, true: Tensor, index: Tensor, adrift: Tensor
+        self, windows: Windows, prediction: Prediction, true: Tensor, index: np.ndarray, adrift: np.ndarray
     ) -> Tensor:
         """Rows that are `adrift` have no targets, and only the critics judge them."""
         # Each row counts once, however the batch is split. Every weight takes part in every step, as DDP requires.
         loss = 0 * sum(weight.sum() for weight in weights_of(self.critics, True).values()) + 0 * prediction.errors.sum()
         critic: Any
-        if (held := ~adrift).any():
-            loss = loss + held.sum() * self._anchored_loss(windows, prediction, true, held)
+        held, loose = (send(torch.from_numpy(np.flatnonzero(rows)), true.device) for rows in (~adrift, adrift))
+        if len(held):
+            loss = loss + len(held) * self._anchored_loss(windows, prediction, true, held)
             for critic in self.critics.values():
                 pair = prediction.estimates[held], true[held, windows.known :]
-                verdict = critic.anchored(*pair, self._noise(index[held], "critic"), self.step)
+                verdict = critic.anchored(*pair, self._noise(index[~adrift], "critic"), self.step)
                 loss = loss + torch.as_tensor(verdict).sum()
-        for critic in self.critics.values() if adrift.any() else ():
-            estimates, previous, real, real_previous = self._frame_pairs(windows, prediction, true, adrift)
+        for critic in self.critics.values() if len(loose) else ():
+            estimates, previous, real, real_previous = self._frame_pairs(windows, prediction, true, loose)
             verdict = critic(estimates, real, self._noise(index[adrift], "critic"), self.step)
             loss = loss + (verdict + critic.penalty(estimates, previous, real, real_previous, self.step)).sum()
         return loss / len(index)
 
     def _upsampler_loss(self, batch: Batch, true: Tensor) -> Tensor:
         k, every = self.train.targets, to_float(batch["full"])
-        n, noise = true.shape[1] - k, self._noise(batch["index"], "upsampler noise")
+        n, noise = true.shape[1] - k, self._noise(batch["host"]["index"], "upsampler noise")
         small, full, remembered = true[:, n:], every[:, -k - 1 :], {}
         if self.clips.full_past > 1:  # a follower goes through the true small frames first, as through a rollout
             frames, present = torch.cat([to_float(batch["older"]), true[:, :n]], dim=1), batch["present"]

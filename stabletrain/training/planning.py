@@ -162,8 +162,8 @@ def training_cost(config: Config, out: Path) -> Cost:
     """Take a few steps of one device's share of the run in `out`, and score a batch of its loops."""
     if config.train.strategy == "fsdp":
         raise UserError("--plan times one device, which a sharded run does not fit. Time a run of a few train.steps.")
-    run, train = _prepared(config, out), config.train
-    module, ranks, first = run.module, run.launch.ranks, run.module.first_step
+    run = _prepared(config, out)
+    module, ranks, first, train = run.module, run.launch.ranks, run.module.first_step, run.module.settings
     counts = _scorings_left(config, first) if run.evaluators else (0, 0)
     # From the middle of the run, where schedules and the pool's streams are past their cheap beginnings.
     module.first_step = (first + train.steps) // 2

@@ -33,6 +33,7 @@ from stabletrain.training.launch import Launch
 from stabletrain.training.module import FineTuner
 from stabletrain.training.selection import note_changes, select_weights
 from stabletrain.training.sharding.choice import fine_tuner_for
+from stabletrain.training.speed import settle
 from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.randomness import generator
@@ -237,6 +238,7 @@ def prepare(config: Config, out: Path | None) -> Prepared:
     elif config.train.continue_critics:
         notes.append(take_over(module.critics, opened.source))
         say(notes[-1])
+    settle(config, module, launch)
     marker: dict[str, Any] = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes}
     if earlier:
         marker = {key: earlier.marker[key] for key in marker}

@@ -39,7 +39,7 @@ class BatchPlan:
                 f"train.batch_size={train.batch_size} is global, and does not divide among {ranks} devices. "
                 f"Use a multiple of {ranks}, such as {(share + 1) * ranks}."
             )
-        size = max(size for size in range(1, min(share, train.max_device_batch) + 1) if share % size == 0)
+        size = max(size for size in range(1, min(share, train.speed.max_device_batch) + 1) if share % size == 0)
         return cls(ranks, size, share // size)
 
     @classmethod
@@ -47,10 +47,10 @@ class BatchPlan:
         """The plan under a Trainer that has been told how many batches to accumulate."""
         usual = cls.of(train, ranks)
         size, left = divmod(train.batch_size // ranks, accumulation)
-        if left or size > train.max_device_batch:
+        if left or size > train.speed.max_device_batch:
             raise UserError(
                 f"train.batch_size={train.batch_size} on {ranks} device(s) does not make {accumulation} equal "
-                f"batch(es) of at most train.max_device_batch={train.max_device_batch}. Give the Trainer "
+                f"batch(es) of at most train.max_device_batch={train.speed.max_device_batch}. Give the Trainer "
                 f"accumulate_grad_batches={usual.accumulation}."
             )
         return cls(ranks, size, accumulation)

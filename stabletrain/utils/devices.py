@@ -4,15 +4,17 @@ torch has two sets of switches for TF32: the old `allow_tf32` and `set_float32_m
 `fp32_precision`. Reading an old one raises an error if the two sets disagree, and a user's program may use either.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 
 from stabletrain.utils.errors import UserError
 
 Module = TypeVar("Module", bound=torch.nn.Module)
+Kept, P = TypeVar("Kept"), ParamSpec("P")
 
 
 def scoring_device(accelerator: str) -> torch.device:
@@ -26,6 +28,20 @@ def send(tensor: torch.Tensor, device: torch.device | str) -> torch.Tensor:
     if not tensor.is_cpu:
         return tensor.to(device)
     return (tensor.pin_memory() if torch.device(device).type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def kept_per_device(make: Callable[P, Kept]) -> Callable[P, Kept]:
+    """A decorator for a function that makes constants. They are never changed, nor freed, as a graph may read them."""
+    return cast(Callable[P, Kept], cache(torch.inference_mode(False)(make)))
+
+
+def floats(values: Any, device: torch.device) -> torch.Tensor:
+    """`torch.tensor` in float32, without waiting for a GPU."""
+    return send(torch.tensor(values, dtype=torch.float32, device="cpu"), device)
+
+
+constant = kept_per_device(floats)
+"""The same for a number, or nested tuples of them, that is needed again and again."""
 
 
 def _switches() -> list[tuple[Any, Any]]:

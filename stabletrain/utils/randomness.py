@@ -1,7 +1,10 @@
 """Randomness derived from keys, so that batching, ranks and resuming change nothing."""
 
+import hashlib
+import math
 import zlib
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,6 +12,9 @@ import torch
 from stabletrain.utils.devices import send
 
 Key = tuple[int | str, ...]
+# SplitMix64 (Steele et al., 2014), with its constants as signed numbers: the counter's stride, and two mixing rounds.
+_STRIDE = 0x9E3779B97F4A7C15 - 2**64
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
 
 
 def generator(*key: int | str) -> np.random.Generator:
@@ -25,8 +31,11 @@ class Noise:
     def __init__(self, keys: Iterable[Key], device: torch.device | str = "cpu") -> None:
         self.keys = list(keys)
         self.device = device
-        self._rows = [generator(*key) for key in self.keys]
         self._branches: dict[str, Noise] = {}
+
+    @cached_property
+    def _rows(self) -> list[np.random.Generator]:
+        return [generator(*key) for key in self.keys]
 
     def _next(self, draw: Callable[..., object], shape: tuple[int, ...]) -> torch.Tensor:
         draws = np.empty((len(self._rows), *shape), np.float32)
@@ -45,5 +54,36 @@ class Noise:
     def branch(self, name: str) -> "Noise":
         """An independent stream, for a method whose draws must not shift those of the base model."""
         if name not in self._branches:
-            self._branches[name] = Noise([(*key, name) for key in self.keys], self.device)
+            self._branches[name] = type(self)([(*key, name) for key in self.keys], self.device)
         return self._branches[name]
+
+
+def splitmix(states: torch.Tensor, first: int, count: int) -> torch.Tensor:
+    """(rows, count) int64: the top 24 bits, signed, of SplitMix64's numbers from `first` on, for `states` (rows, 1)."""
+    z = states.add(torch.arange(first + 1, first + count + 1, device=states.device), alpha=_STRIDE)
+    for shift, factor in _ROUNDS:  # torch shifts the sign in, so that is masked off
+        z = z.bitwise_xor_((z >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(factor)
+    return z >> 40  # the generator's last round changes only lower bits
+
+
+class CounterNoise(Noise):
+    """Training's noise. Each number is a hash of its row's key and its place in the stream, made on the device."""
+
+    _drawn = 0
+
+    @cached_property
+    def _states(self) -> torch.Tensor:
+        digests = (hashlib.blake2b("/".join(map(str, key)).encode(), digest_size=8).digest() for key in self.keys)
+        states = [int.from_bytes(digest, signed=True) for digest in digests]
+        return send(torch.tensor(states, dtype=torch.int64), self.device)[:, None]
+
+    def _whole(self, shape: tuple[int, ...]) -> torch.Tensor:
+        """From -2²³ to 2²³ - 1. float32 holds them exactly, and the halves between them too."""
+        first, self._drawn = self._drawn, self._drawn + math.prod(shape)
+        return splitmix(self._states, first, math.prod(shape)).float().view(len(self.keys), *shape)
+
+    def normal(self, *shape: int) -> torch.Tensor:
+        return self._whole(shape).add_(0.5).mul_(2**-23).erfinv_().mul_(math.sqrt(2))
+
+    def uniform(self, *shape: int) -> torch.Tensor:
+        return self._whole(shape).mul_(2**-24).add_(0.5)

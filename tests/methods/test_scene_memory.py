@@ -14,7 +14,6 @@ from stabletrain.data.store import Episode
 from stabletrain.fitting.camera import fit_camera
 from stabletrain.fitting.scene import fit_scene
 from stabletrain.geometry.camera import Camera
-from stabletrain.geometry.depth import Reading
 from stabletrain.geometry.obstacles import along_walls, outlines
 from stabletrain.geometry.projection import full_poses, pose_matrices
 from stabletrain.geometry.scene import Scene
@@ -46,14 +45,12 @@ def recalled(scene, poses, pose, frames=None, moving=None, generated=None, size=
     true, depths = seen(poses, **settings)[0], seen(poses, **settings | {"factor": 1})[1]
     bank, present = SceneBank(scene, 1, size, "cpu"), torch.ones(1, len(poses), dtype=torch.bool)
     marks = ~present if generated is None else torch.tensor([generated])
-    slots = bank.add(torch.tensor([poses], dtype=torch.float32), present, marks)
-    for t in range(len(poses)):
-        bank.note(
-            slots[:, t, None], Reading(depths[t, None], (0 * depths if moving is None else moving)[t, None], None)
-        )
-    view = scene.views(torch.tensor([pose], dtype=torch.float32))
-    found = recall(scene, view, bank.sources(view, bank.choose(view, depths[-1:])))
-    pictures = found.pictures(Frames((true if frames is None else frames)[None], slots, size))
+    slots = bank.add(scene.views(torch.tensor([poses], dtype=torch.float32)), present, marks)
+    for t, maps in enumerate(torch.cat([depths, 0 * depths if moving is None else moving], dim=1)):
+        bank.maps[0, slots[0, t]] = maps
+    sources = bank.catalogue.choose(scene.views(torch.tensor([pose], dtype=torch.float32)), depths[-1:])
+    found = recall(scene.lens(), sources, bank.maps[:, sources.slots[0]])
+    pictures = found.pictures(Frames.of((true if frames is None else frames)[None], slots, size))
     return pictures[0], found.at(found.known, pictures.shape[3:])[0, :, 0], found.hints[0]
 
 
@@ -218,7 +215,9 @@ def test_a_remembered_wall_stops_a_move_into_it_and_lets_one_along_it_pass():
     scene, poses = lens(), [[1.0, y, 0, yaw, 0, 0] for y in (-0.1, 0, 0.1) for yaw in (-20, 0, 20)]
     depths = seen(poses)[1]
     walls = (
-        outlines(scene.views(torch.tensor(poses)), Reading(depths, 0 * depths, None)).flatten(0, 1).expand(3, -1, -1)
+        outlines(scene.views(torch.tensor(poses)), torch.cat([depths, 0 * depths], dim=1))
+        .flatten(0, 1)
+        .expand(3, -1, -1)
     )
     place, moves = torch.tensor([[1.3, 0, 0]] * 3), torch.tensor([[0.2, 0, 0], [0, 0.1, 0], [-0.2, 0, 0]])
     made = along_walls(place, moves, walls, 0.12)  # the wall is at x = 1.5

@@ -19,7 +19,7 @@ from stabletrain.utils.pixels import to_float
 from stabletrain.utils.terminal import say
 from stabletrain.utils.torch_files import tensors_sha256
 
-VERSION = 3  # raise it when fitting or tracking changes, so that cached results are not reused
+VERSION = 4  # raise it when fitting or tracking changes, so that cached results are not reused
 FILE = "scene.npz"
 
 

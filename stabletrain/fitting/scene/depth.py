@@ -17,7 +17,8 @@ from stabletrain.fitting.scene.recordings import Pairs, Recordings
 from stabletrain.geometry.depth import DepthNetwork, Reading
 from stabletrain.geometry.projection import between, carry, sample
 from stabletrain.geometry.scene import Scene, stepped
-from stabletrain.geometry.tracking import MISFIT, Texture, differences, halved, textures
+from stabletrain.geometry.tracking import MISFIT, Texture, halved, textures
+from stabletrain.utils.devices import constant
 from stabletrain.utils.randomness import generator
 from stabletrain.utils.soap import Soap
 from stabletrain.utils.terminal import progress_bar
@@ -25,7 +26,7 @@ from stabletrain.utils.terminal import progress_bar
 PAIRS, WALKS = 8, 6  # in a batch, and of those from walks, since a turn shows no depth
 RATE, MOTION_RATE, WARMUP = 4e-3, 5e-3, 20
 SPACING = 0.3
-TRIED = [SPACING * n for n in range(-6, 6)]  # logarithms of the inverse depths that are tried at each pixel
+TRIED = tuple(SPACING * n for n in range(-6, 6))  # logarithms of the inverse depths that are tried at each pixel
 DECISIVENESS, DOUBT = 12.0, 0.03  # how sharply they are told apart, and the chance that a pixel tells nothing
 CHANGED = 0.15  # on pixels in [-1, 1]: a colour that differs by more than this shows something else
 ROUGHLY, SMALL_MOVE = 0.15, 0.03  # a move's usual relative error, and one in scene depths that says little
@@ -50,9 +51,9 @@ def _sweep(own: Texture, other: Texture, transfer: Tensor) -> Tensor:
     """
     costs, weights, planes = [], [], torch.cat([other.grey, other.usable], dim=1)
     for log in TRIED:
-        landed, _, inside = carry(transfer, torch.full_like(own.grey, math.exp(log)))
-        grey, usable = sample(planes, landed).split(1, dim=1)
-        weights.append(own.usable * usable * inside)
+        carried = carry(transfer, torch.full_like(own.grey, math.exp(log)))
+        grey, usable = sample(planes, carried.places).split(1, dim=1)
+        weights.append(own.usable * usable * carried.inside)
         costs.append(((grey - own.grey) * own.gain).abs().clamp(max=1) * weights[-1])
     cost, weight = (F.avg_pool2d(torch.cat(parts, dim=1), 4, 2, 1) for parts in (costs, weights))
     usual = cost.sum(dim=1, keepdim=True) / weight.sum(dim=1, keepdim=True).clamp(min=1e-3)
@@ -70,10 +71,11 @@ def _picture_losses(scene: Scene, frames: Tensor, poses: Tensor, reading: Readin
     transfer = between(views, partners(views))
     own = textures(frames, scene.world_pixels(1).expand_as(inverse_depth))[1]
     other, log = Texture(*map(partners, own)), halved(inverse_depth).log()
-    belief = (-3 * ((log - torch.tensor(TRIED)[:, None, None]) / SPACING).square().log1p()).softmax(dim=1)
-    error, weight = differences(own, inverse_depth, other, transfer)
-    landed, there, _ = carry(transfer, inverse_depth)
-    landed = landed.detach()
+    belief = (-3 * ((log - constant(TRIED, log.device)[:, None, None]) / SPACING).square().log1p()).softmax(dim=1)
+    carried = carry(transfer, inverse_depth)
+    landed, there = carried.places.detach(), carried.inverse_depth
+    error = (sample(other.grey, carried.places, "bicubic") - own.grey) * own.gain
+    weight = own.usable * sample(other.usable, landed, "nearest") * carried.inside
     changed = (sample(partners(frames), landed) - frames).abs().amax(dim=1, keepdim=True) > CHANGED
     return {
         "sweep": -((belief * _sweep(own, other, transfer)).sum(dim=1) + DOUBT).log().mean(),

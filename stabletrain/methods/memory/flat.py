@@ -74,8 +74,8 @@ class FlatGeometry(Geometry):
             nn.init.zeros_(weight)
 
     @property
-    def depth(self) -> float:
-        return self.camera.depth.item()
+    def depth(self) -> Tensor:
+        return self.camera.depth
 
     def camera_copy(self) -> Camera:
         return copy.deepcopy(self.camera).cpu()

@@ -33,7 +33,7 @@ class Geometry(ABC):
     """So many of the newest frames are never changed or misaligned in training."""
 
     @property
-    def depth(self) -> float:
+    def depth(self) -> Tensor | float:
         """How far away a surface typically is, in the unit of the poses."""
         return 1
 

@@ -22,7 +22,7 @@ from stabletrain.methods.memory.scene import SceneGeometry
 from stabletrain.models.base import WorldModel
 from stabletrain.models.capabilities import Guided
 from stabletrain.models.extension import Follower, Past
-from stabletrain.utils.devices import full_precision
+from stabletrain.utils.devices import constant, full_precision
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.randomness import Noise
 
@@ -90,16 +90,14 @@ class Memory(Method):
         assert past.poses is not None
         settings, count, width = self.settings, past.frames.shape[1], past.frames.shape[-1]
         drop, stale, misalign, disguise, left, recent = noise.uniform(6)[:, :, None].unbind(1)
-        times, columns = (
-            torch.arange(past.poses.shape[1], device=noise.device),
-            torch.arange(width, device=noise.device),
-        )
+        device = past.frames.device
+        times, columns = torch.arange(past.poses.shape[1], device=device), torch.arange(width, device=device)
         is_old = times < count - self.geometry.spared
         changed = (stale < settings.stale) & ((columns / width - left).abs() < 0.15)  # as if something there had moved
         changed = changed[:, None, None, None] & is_old[:count, None, None, None]
         frames = torch.where(changed, past.frames.flip(-1), past.frames)
         shift = JITTER_DEPTHS * self.geometry.depth
-        scale = torch.tensor([shift, shift, 0, JITTER_DEGREES, 0], device=noise.device)
+        scale = shift * constant((1, 1, 0, 0, 0), device) + constant((0, 0, 0, JITTER_DEGREES, 0), device)
         jitter = noise.normal(1, 5) * scale * ((misalign < settings.misaligned) & is_old)[:, :, None]
         poses = past.poses + F.pad(jitter, (0, past.poses.shape[2] - 5))
         # A generated frame is never the true one, so the loss alone would not teach the model to keep to its own.

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -42,6 +41,7 @@ class SceneGeometry(Geometry):
     def __init__(self, memory: nn.Module, model: WorldModel, settings: MemorySettings, seed: int) -> None:
         assert settings.scene
         self.settings, self.fitting_steps, self.detail = settings, settings.scene.steps, None
+        self.runner = model.runner
         self.scene = memory.scene = Scene(model.action_space.size, model.frame_size, settings.scene.width)
         self.guide = memory.guide = (
             LatentGuide(model, LAYERS, len(HINTS), settings.gate)
@@ -87,7 +87,8 @@ class SceneGeometry(Geometry):
         return TrackedPoses(copy.deepcopy(self.scene).cpu(), store, space)
 
     def follow(self, past: Past) -> Follower:
-        return Tracking(self.scene, self.settings.size, past, self._guidance, self.detail and self._detail_guidance)
+        detail = self.detail and self._detail_guidance
+        return Tracking(self.scene, self.settings.size, past, self._guidance, detail, self.runner)
 
     def _guidance(self, views: Sequence[Views], tells: Tells) -> Guidance:
         is_latent = isinstance(self.guide, LatentGuide)
@@ -105,4 +106,4 @@ class SceneGeometry(Geometry):
         shrunk = F.interpolate(filled, small.shape[2:], mode="bicubic", antialias=True)
         missing = F.interpolate(small - shrunk, filled.shape[2:], mode="bicubic")[:, None]
         hints = torch.cat([views.hints, (8 * missing.abs().mean(dim=2, keepdim=True)).clamp(max=1)], dim=2)
-        return self.detail(replace(views, pictures=views.pictures + missing, hints=hints))
+        return self.detail(Views(views.pictures + missing, views.known, hints))

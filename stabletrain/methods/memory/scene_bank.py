@@ -1,17 +1,17 @@
 """Earlier frames with their poses and depths, and which of them are worth consulting for a new view."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stabletrain.geometry.depth import Reading
-from stabletrain.geometry.obstacles import COLUMNS, outlines
+from stabletrain.geometry.obstacles import COLUMNS
 from stabletrain.geometry.projection import between, carry
 from stabletrain.geometry.scene import Scene
 from stabletrain.methods.memory.slots import Slots, view_distances
-from stabletrain.utils.pixels import to_float, to_uint8
+from stabletrain.utils.devices import constant
+from stabletrain.utils.pixels import to_uint8
 
 FIRST_SOURCES, LATEST_SOURCES = 3, 2  # consulted for each layer, beside the newest frame
 CELLS = (3, 8)  # rows and columns in which a new view's coverage is judged
@@ -21,9 +21,8 @@ GENERATED, TURNED, YOUTH = 0.5, 0.1, 0.3
 YOUNG = 12  # frames; at this age, half of `YOUTH` is left
 
 
-@dataclass
-class Sources:
-    """The K stored frames that are consulted for each of B new views. Each is (B,K,…)."""
+class Sources(NamedTuple):
+    """The K stored frames that are consulted for each of B new views. Each is (B,K), and a truth is 0 or 1."""
 
     slots: Tensor
     present: Tensor
@@ -34,39 +33,69 @@ class Sources:
     """From where it was taken to the new camera."""
     cost: Tensor
     """How poor a first view it is. The best is real, near, hardly turned and old, so that errors do not compound."""
+    transfer: Tensor
+    """(B,K,4,4), from the new view to it."""
+
+
+def _covering(worth: Tensor, pick: Tensor) -> Tensor:
+    """The slot `pick` (B,1), then for each layer those that add most to what it covers. `worth` is (B,2,S,cells)."""
+    picks = [pick[:, None].expand(-1, 2, 1)]
+    for _ in range(max(FIRST_SOURCES, LATEST_SOURCES)):
+        worth = worth.maximum(worth.gather(2, picks[-1][..., None].expand(-1, -1, 1, worth.shape[3])))
+        picks.append(worth.sum(dim=3).argmax(dim=2, keepdim=True))
+    latest, first = ([both[:, layer] for both in picks[1:]] for layer in range(2))
+    return torch.cat([pick, *latest[:LATEST_SOURCES], *first[:FIRST_SOURCES]], dim=1)
+
+
+class Catalogue(NamedTuple):
+    """What a bank knows of each slot, (B,S,…)."""
+
+    present: Tensor
+    generated: Tensor
+    times: Tensor
     views: Tensor
-    """(B,K,4,4), as `Scene.views` gives them."""
-    inverse_depth: Tensor
-    """(B,K,1,h,w)."""
-    moving: Tensor
-    """(B,K,1,h,w)."""
+
+    def choose(self, view: Tensor, inverse_depth: Tensor) -> Sources:
+        """Those that best cover a `view` (B,4,4), if its depth is about `inverse_depth` (B,1,·,·)."""
+        device, (last, newest) = view.device, self.times.max(dim=1, keepdim=True)
+        turned, distance = torch.linalg.vector_norm(self.views[..., :3, 2:] - view[:, None, :3, 2:], dim=2).unbind(2)
+        age, present = last + 1 - self.times, self.present & (distance < REACH)
+        youth = torch.where(self.generated, *constant((YOUTH * YOUNG, YOUTH * YOUNG / 100), device))
+        cost = distance.add(turned, alpha=TURNED).add_(self.generated, alpha=GENERATED).addcdiv_(youth, YOUNG + age)
+        transfer, guess = between(view[:, None], self.views), F.adaptive_avg_pool2d(inverse_depth, CELLS)
+        shows = carry(transfer, guess[:, None].expand(*age.shape, 1, *CELLS)).inside.flatten(2) & present[..., None]
+        # A latest view is worth less by its age, and a first view by its cost alone.
+        by_age, floor = constant(((1, 0), (0, 0.25)), device)[..., None]
+        slots = _covering(shows[:, None] / (floor.addcmul(by_age, age[:, None]) + cost[:, None])[..., None], newest)
+        facts = [fact[..., None] for fact in (present, self.generated, age, distance, cost)]
+        table = torch.cat([*facts, transfer.mT.flatten(2)], dim=2)
+        table = table.gather(1, slots[..., None].expand(-1, -1, table.shape[2]))
+        return Sources(slots, *table[..., :5].unbind(2), table[..., 5:].unflatten(2, (4, 4)).mT)
 
 
-def _covering(worth: Tensor, covered: Tensor, count: int) -> list[Tensor]:
-    """`count` slots (B,), each of which adds most to what is `covered` (B,C). `worth` is (B,S,C), by slot and cell."""
-    picks, rows = [], torch.arange(len(worth), device=worth.device)
-    for _ in range(count):
-        picks.append((worth - covered[:, None]).relu().sum(dim=2).argmax(dim=1))
-        covered = covered.maximum(worth[rows, picks[-1]])
-    return picks
-
-
-class Frames:
+class Frames(NamedTuple):
     """Pictures by row and slot, in bytes."""
 
-    def __init__(self, frames: Tensor, slots: Tensor, size: int) -> None:
+    rows: Tensor
+    """(B,1): 0, 1 and so on."""
+    store: Tensor
+
+    @classmethod
+    def of(cls, frames: Tensor, slots: Tensor, size: int) -> "Frames":
         """It begins with `frames` (B,T,3,H,W), each written to its slot in `slots` (B,T)."""
-        self.rows = torch.arange(len(frames), device=frames.device)
-        self.bytes = frames.new_zeros(len(frames), size, *frames.shape[2:], dtype=torch.uint8)
-        for frame, slot in zip(frames.unbind(1), slots.unbind(1), strict=True):
-            self.write(frame, slot)
+        rows = torch.arange(len(frames), device=frames.device)[:, None]
+        own = cls(rows, frames.new_zeros(len(frames), size, *frames.shape[2:], dtype=torch.uint8))
+        own.store[:, : frames.shape[1]] = to_uint8(frames[:, :size].detach().float())
+        for t in range(size, frames.shape[1]):  # each of these replaces an earlier one
+            own.write(frames[:, t], slots[:, t, None])
+        return own
 
     def write(self, frame: Tensor, slot: Tensor) -> None:
-        self.bytes[self.rows, slot] = to_uint8(frame.detach().float())
+        """`slot` is (B,1)."""
+        self.store[self.rows, slot] = to_uint8(frame.detach().float())[:, None]
 
     def read(self, slots: Tensor) -> Tensor:
-        """(B,K,3,H,W) in [-1, 1]."""
-        return to_float(self.bytes[self.rows[:, None], slots])
+        return self.store[self.rows, slots]
 
 
 class SceneBank(Slots):
@@ -80,6 +109,10 @@ class SceneBank(Slots):
         """Inverse depth, and the chance of moving."""
         self.outlines = torch.zeros(rows, size, COLUMNS, 3, device=device)
 
+    @property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.present, self.generated, self.times, self.views)
+
     def _worth(self, now: Tensor) -> Tensor:
         """Least for what is neither the first nor the latest of its view, sparing real frames and nearby places."""
         places = self.views[..., :3, 3] - now[:, None]
@@ -90,38 +123,11 @@ class SceneBank(Slots):
         worth = torch.maximum(from_older * torch.where(self.generated, 1, 8), from_newer) + 1e-3
         return worth / (1 + places.square().sum(dim=2))
 
-    def add(self, poses: Tensor, present: Tensor, generated: Tensor) -> Tensor:
-        """Make room for T frames in each row, oldest first, and give their slots (B,T)."""
-        return self._write(poses[..., :3], present, generated, (self.views, self.scene.views(poses)))
+    def add(self, views: Tensor, present: Tensor, generated: Tensor) -> Tensor:
+        """Make room for frames at `views` (B,T,4,4), oldest first, and give their slots (B,T)."""
+        return self._write(views[..., :3, 3], present, generated, (self.views, views))
 
-    def note(self, slots: Tensor, reading: Reading) -> None:
-        """Keep what was read from the frames in `slots` (B,K)."""
-        maps = torch.cat([reading.inverse_depth, reading.moving], dim=1).half()
-        self.maps[self.rows[:, None], slots] = maps.unflatten(0, slots.shape)
-        views = self.views[self.rows[:, None], slots].flatten(0, 1)
-        self.outlines[self.rows[:, None], slots] = outlines(views, reading).unflatten(0, slots.shape)
-
-    def _costs(self, view: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each slot's distance, age and cost as a first view, (B,S)."""
-        distance = torch.linalg.vector_norm(self.views[..., :3, 3] - view[:, None, :3, 3], dim=2)
-        turned = torch.linalg.vector_norm(self.views[..., :3, 2] - view[:, None, :3, 2], dim=2)
-        age = self.count - self.times
-        youth = YOUTH * YOUNG / (YOUNG + age)
-        return distance, age, distance + TURNED * turned + torch.where(self.generated, GENERATED + youth, youth / 100)
-
-    def choose(self, view: Tensor, inverse_depth: Tensor) -> Tensor:
-        """The slots (B,K) that best cover a `view` (B,4,4), if its depth is about `inverse_depth` (B,1,·,·)."""
-        distance, age, cost = self._costs(view)
-        guess = F.adaptive_avg_pool2d(inverse_depth, CELLS).repeat_interleave(self.size, dim=0)
-        inside = carry(between(view[:, None], self.views).flatten(0, 1), guess)[2].view(*age.shape, -1)
-        shows = inside & (self.present & (distance < REACH))[:, :, None]
-        newest = self.times.argmax(dim=1)
-        fresh, good = shows / (age + cost)[:, :, None], shows / (0.25 + cost)[:, :, None]
-        latest = _covering(fresh, fresh[self.rows, newest], LATEST_SOURCES)
-        return torch.stack([newest, *latest, *_covering(good, good[self.rows, newest], FIRST_SOURCES)], dim=1)
-
-    def sources(self, view: Tensor, slots: Tensor) -> Sources:
-        distance, age, cost = self._costs(view)
-        stores = (self.present & (distance < REACH), self.generated, age, distance, cost, self.views)
-        maps = self.maps[self.rows[:, None], slots].float()
-        return Sources(slots, *[*(store[self.rows[:, None], slots] for store in stores), *maps.split(1, dim=2)])
+    def note(self, slots: Tensor, maps: Tensor, outlines: Tensor) -> None:
+        """Keep what was read from the frames in `slots` (B,K). The others are (B·K,…)."""
+        self.maps[self.rows[:, None], slots] = maps.half().unflatten(0, slots.shape)
+        self.outlines[self.rows[:, None], slots] = outlines.unflatten(0, slots.shape)

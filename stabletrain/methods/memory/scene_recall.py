@@ -4,16 +4,19 @@ The answer has two *layers*. The first takes each pixel from its first good view
 takes it from its latest view, which shows what has changed since.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stabletrain.geometry.projection import between, carry, places, sample
-from stabletrain.geometry.scene import Scene
-from stabletrain.methods.latent_guidance import fill_gaps
+from stabletrain.geometry.projection import carry, places, sample, slopes
+from stabletrain.geometry.scene import Lens
+from stabletrain.methods.latent_guidance import filled_means
 from stabletrain.methods.memory.scene_bank import Frames, Sources
+from stabletrain.utils.devices import constant
 
 LAYERS = 2
 HINTS = ("recent", "age", "generated", "near", "blur", "moving", "hidden")
@@ -24,8 +27,7 @@ SMALLEST_AREA = 0.04  # of a stored pixel; one that is stretched further than th
 HERE = 0.15  # scene depths: about where an error in depth begins to show
 
 
-@dataclass
-class SceneRecall:
+class SceneRecall(NamedTuple):
     """It holds no pixels, so it serves frames of any size. Tensors are at the scene's size."""
 
     slots: Tensor
@@ -58,7 +60,7 @@ class SceneRecall:
         `shifts` (B,LAYERS,2,·,·) are added to the places from which the pixels are taken.
         """
         stored = frames.read(self.slots)
-        (rows, count), size, landed = stored.shape[:2], stored.shape[3:], self.landed
+        count, size, landed = stored.shape[1], stored.shape[3:], self.landed
         if landed.shape[3:] != size:
             flow = (landed - places(landed.shape[3:], landed.device)[:2]).flatten(1, 2)
             landed = F.interpolate(flow, size, mode="bilinear").unflatten(1, (count, 2)) + places(size, flow.device)[:2]
@@ -66,67 +68,81 @@ class SceneRecall:
         landed = landed.gather(1, source.expand(-1, -1, 2, -1, -1))
         if shifts is not None:
             landed = landed + F.interpolate(shifts.flatten(1, 2), size, mode="bilinear").view_as(landed)
-        across, down = landed.clamp(-1, 1).unbind(2)
         # One picture of all K, with rows between them, so that each pixel is sampled once and not from every source.
-        atlas = F.pad(stored.transpose(1, 2), (0, 0, 2, 2, 0, 0), mode="replicate").flatten(2, 3)
-        down = (2 * source[:, :, 0] + 1 + down * size[0] / (size[0] + 4)) / count - 1
-        pictures = sample(atlas, torch.stack([across, down], dim=1).flatten(2, 3), "bicubic")
-        return pictures.view(rows, 3, -1, *size).transpose(1, 2).clamp(-1, 1)
+        atlas = F.pad(stored.transpose(1, 2).float(), (0, 0, 2, 2, 0, 0), mode="replicate").flatten(2, 3)
+        numbers = ((0, 1 / count - 1), (0, 2 / count), (1, size[0] / (size[0] + 4) / count))
+        first, by_source, scale = constant(numbers, atlas.device)[..., None, None]
+        grid = first.addcmul(source, by_source).addcmul_(landed.clamp(-1, 1), scale)
+        pictures = sample(atlas, grid.flatten(3).transpose(1, 2), "bicubic").unflatten(3, size).transpose(1, 2)
+        return constant(-1, atlas.device).add(pictures, alpha=2 / 255).clamp_(-1, 1)
 
 
 def _splat(transfer: Tensor, inverse_depth: Tensor, weight: Tensor) -> Tensor:
     """The inverse depth (N,1,h,w) that each stored frame's surface has in the new view. Gaps are filled from nearby."""
-    landed, there, inside = carry(transfer, inverse_depth)
-    size = inverse_depth.shape[2:]
+    carried, size = carry(transfer, inverse_depth), inverse_depth.shape[2:]
     height, width = (max(1, side // 2) for side in size)
-    column, row = (((landed[:, n] + 1) / 2 * side).long().clamp(0, side - 1) for n, side in enumerate((width, height)))
-    weight = weight * inside * there.clamp(max=30) ** FRONT
-    cells, points = (row * width + column).flatten(1)[:, None].expand(-1, 2, -1), torch.cat([weight * there, weight], 1)
-    sums = points.new_zeros(len(points), 2, height * width).scatter_add_(2, cells, points.flatten(2))
-    total, weight = sums.unflatten(2, (height, width)).split(1, dim=1)
-    coarse = fill_gaps(total / weight.clamp(min=1e-20), weight > 0)
-    return F.interpolate(coarse, size, mode="bilinear").clamp(min=1e-2)
+    half, first, last = constant(((width / 2, height / 2), (0, 0), (width - 1, height - 1)), weight.device)[..., None]
+    column, row = half.addcmul(carried.places.flatten(2), half).clamp_(first, last).long().split(1, dim=1)
+    weight = weight * carried.inside * carried.inverse_depth.clamp(max=30) ** FRONT
+    points, cells = (weight * carried.pixels[:, 2:]).flatten(2), column.add(row, alpha=width).expand(-1, 2, -1)
+    sums = points.new_zeros(len(points), 2, height * width).scatter_add_(2, cells, points)
+    return F.interpolate(filled_means(sums.unflatten(2, (height, width))), size, mode="bilinear").clamp(min=1e-2)
 
 
 def _areas(landed: Tensor) -> Tensor:
     """(N,1,h,w): how many stored pixels each new one covers. It is negative where a surface is seen from behind."""
-    (down_u, down_v), (across_u, across_v) = (slopes.split(1, dim=1) for slopes in torch.gradient(landed, dim=(2, 3)))
-    return (across_u * down_v - across_v * down_u) * landed.shape[2] * landed.shape[3] / 4
+    across, down = slopes(landed)
+    return (across[:, :1] * down[:, 1:]).addcmul_(across[:, 1:], down[:, :1], value=-1)
 
 
-def recall(scene: Scene, view: Tensor, sources: Sources) -> SceneRecall:
-    """For the new `view` (B,4,4). The overlay is neither taken from a stored frame nor filled in in the new one."""
-    shape, stored_depth = sources.slots.shape, sources.inverse_depth.flatten(0, 1)
-    world = scene.world_pixels(1).expand_as(stored_depth)
-    here = _splat(between(sources.views, view[:, None]).flatten(0, 1), stored_depth, world)
-    landed, there, inside = carry(between(view[:, None], sources.views).flatten(0, 1), here)
-    found = sample(torch.cat([stored_depth.log(), sources.moving.flatten(0, 1), world], dim=1), landed)
-    areas, mismatch = _areas(landed), (found[:, :1] - there.log()).abs()
-    shown = inside & (found[:, 2:] > 0.3) & (mismatch < BEHIND) & (areas > SMALLEST_AREA)
-    blur, margin = (-areas.clamp(SMALLEST_AREA, 1).log()), landed.abs().amax(dim=1, keepdim=True)
-    shown, here, moving, blur, margin, mismatch = (
-        planes.unflatten(0, shape) for planes in (shown, here, found[:, 1:2], blur, margin, mismatch)
-    )
-    present, generated, age, distance, cost = (
-        value[:, :, None, None, None].expand_as(here)
-        for value in (sources.present, sources.generated, sources.age, sources.distance, sources.cost)
-    )
-    shown = shown & present & (scene.world_pixels() > 0)
+def _side_by_side(planes: Sequence[Tensor], like: Tensor) -> Tensor:
+    """(N,·,h,w), in float32, of planes that are each as `like` (N,1,h,w), or broadcast to it."""
+    return torch.cat([plane.expand_as(like) for plane in planes], dim=1)
 
-    front = torch.where(shown & (moving < 0.5), here, 0).amax(dim=1, keepdim=True)  # a creature hides nothing later
-    hidden = (torch.maximum((front / here).clamp(min=1).log(), mismatch) - SAME_SURFACE).relu()
-    flaws = HIDDEN * hidden + EDGE * (margin > 1 - 2 / scene.size[1])
-    costs = (cost + flaws + MOVING * moving + BLUR * blur, age.log() + 4 * flaws)
-    source = torch.stack([own.masked_fill(~shown, torch.inf).min(dim=1).indices for own in costs], dim=1)
-    hints = {
-        "recent": 1 / age,
-        "age": (age.log() / 5).clamp(max=1),
-        "generated": generated.float(),
-        "near": (-distance / HERE).exp(),
-        "blur": (blur / 2).clamp(max=1),
-        "moving": moving,
-        "hidden": hidden.clamp(max=1),
+
+def _all_within(*ranges: tuple[float, Tensor, float], like: Tensor) -> Tensor:
+    lows, planes, highs = zip(*ranges, strict=True)
+    values = _side_by_side(planes, like)
+    return (values.clamp(*constant((lows, highs), like.device)[..., None, None]) == values).all(dim=1, keepdim=True)
+
+
+def recall(lens: Lens, sources: Sources, maps: Tensor) -> SceneRecall:
+    """`maps` (B,K,2,h,w) are the sources'. The overlay is neither taken from a stored frame nor filled in."""
+    shape, transfer = sources.slots.shape, sources.transfer.flatten(0, 1)
+    stored_depth, stored_moving = maps.float().flatten(0, 1).split(1, dim=1)
+    present, generated, age, distance, cost = (fact.flatten()[:, None, None, None] for fact in sources[1:6])
+    here = _splat(torch.linalg.inv_ex(transfer).inverse, stored_depth, lens.inner)
+    there = carry(transfer, here)
+    found = sample(_side_by_side([stored_depth.log(), stored_moving, lens.inner], here), there.places)
+    (log_depth, moving, world), areas = found.split(1, dim=1), _areas(there.places)
+    mismatch = (log_depth - there.inverse_depth.log()).abs()
+    certain = ((1, truth, 1) for truth in (there.inside, present, lens.world))
+    shown = _all_within(*certain, (0.3, world, inf), (0, mismatch, BEHIND), (SMALLEST_AREA, areas, inf), like=here)
+    solid = (here * (shown & (moving < 0.5))).unflatten(0, shape)  # a creature hides nothing later
+    behind = (solid.amax(dim=1, keepdim=True) / here.unflatten(0, shape)).flatten(0, 1).log()
+    hidden = (behind.maximum(mismatch) - SAME_SURFACE).relu()
+
+    # Each plane, with its factor as a hint, and what it counts against a pixel in the first layer and in the latest.
+    table = {
+        "recent": (age.reciprocal(), 1, 0, 0),
+        "age": (age.log(), 1 / 5, 0, 1),
+        "generated": (generated, 1, 0, 0),
+        "near": ((distance / -HERE).exp(), 1, 0, 0),
+        "blur": (areas.clamp(SMALLEST_AREA, 1).log(), -1 / 2, -BLUR, 0),
+        "moving": (moving, 1, MOVING, 0),
+        "hidden": (hidden, 1, HIDDEN, 4 * HIDDEN),
     }
-    chosen = torch.cat([hints[name].gather(1, source) for name in HINTS], dim=2)
-    known = shown.gather(1, source)
-    return SceneRecall(sources.slots, landed.unflatten(0, shape), source, known, here.gather(1, source), chosen * known)
+    others = (
+        (there.margin > 1 - 2 / here.shape[3], 0, EDGE, 4 * EDGE),
+        (cost, 0, 1, 0),
+        (here, 0, 0, 0),
+        (shown, 0, 0, 0),
+    )
+    columns, *numbers = zip(*(table[name] for name in HINTS), *others, strict=True)
+    planes, factors = _side_by_side(columns, here), constant(tuple(numbers), here.device)
+    costs = factors[1:].expand(len(planes), -1, -1).bmm(planes.flatten(2)).unflatten(2, here.shape[2:])
+    source = costs.where(shown, constant(inf, here.device)).unflatten(0, shape).min(dim=1).indices[:, :, None]
+    chosen = planes.unflatten(0, shape).gather(1, source.expand(-1, -1, len(columns), -1, -1))
+    inverse_depth, known = chosen[:, :, -2:].split(1, dim=2)
+    hints = (chosen[:, :, : len(HINTS)] * factors[0, : len(HINTS), None, None]).clamp_(max=known)
+    return SceneRecall(sources.slots, there.places.unflatten(0, shape), source, known.bool(), inverse_depth, hints)

@@ -3,21 +3,24 @@
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from stabletrain.geometry.flow import residual_flow
-from stabletrain.geometry.scene import Motion, Scene, steps_between
-from stabletrain.geometry.tracking import Reference, misfit_at, textures, track
+from stabletrain.geometry.obstacles import outlines
+from stabletrain.geometry.scene import Lens, Motion, Scene
+from stabletrain.geometry.tracking import Reference, paired_textures, track, unmoved_misfit
 from stabletrain.methods.latent_guidance import Views
 from stabletrain.methods.memory.geometry import Guide, Remembering
-from stabletrain.methods.memory.scene_bank import Frames, SceneBank
+from stabletrain.methods.memory.scene_bank import Catalogue, Frames, SceneBank
 from stabletrain.methods.memory.scene_recall import HINTS, SceneRecall, recall
 from stabletrain.models.extension import Enlarging, Guidance, Past
+from stabletrain.models.runner import Runner
 from stabletrain.utils.devices import full_precision
 from stabletrain.utils.errors import UserError
+from stabletrain.utils.pixels import to_float
 
 LOST = 0.6  # if a greater share of a drawn frame's pixels misfit what was recalled, its pose stays as it was guided
 CLEARLY = 0.05  # so it does unless this share more fit another pose: following each small slip would add them up
@@ -38,14 +41,55 @@ def _views(found: SceneRecall, frames: Frames, shifts: Tensor | None = None) -> 
     return Views(pictures, found.at(found.known, pictures.shape[3:]), found.at(found.hints, pictures.shape[3:]))
 
 
-@dataclass
-class _Guided:
+class _Guided(NamedTuple):
     """A frame that is not yet seen."""
 
-    motion: Motion
-    spread: Tensor
+    view: Tensor
     found: SceneRecall
     views: Views
+    motion: Motion | None = None
+    """In a rollout: what its action should do, and with `spread`, how far off that may be."""
+    spread: Tensor | None = None
+
+
+class _Seen(NamedTuple):
+    motion: Motion
+    view: Tensor
+    maps: Tensor
+    outline: Tensor
+
+
+def _look(
+    scene: Scene,
+    lens: Lens,
+    before: Motion,
+    action: Tensor,
+    guess: Tensor,
+    bank: tuple[Catalogue, Frames, Tensor, Tensor],
+) -> _Guided:
+    """Where `action` should lead, and what the bank shows from there, if the inverse depth is about `guess`."""
+    catalogue, frames, maps, walls = bank
+    motion = scene.advance(before, action, walls.flatten(1, 2))
+    sources = catalogue.choose(view := lens.optics.views(motion.pose), guess)
+    found = recall(lens, sources, maps[frames.rows, sources.slots])
+    return _Guided(view, found, _views(found, frames), motion, scene.spread(motion.pose - before.pose))
+
+
+def _observe(scene: Scene, lens: Lens, frame: Tensor, guided: _Guided) -> _Seen:
+    """A drawn frame is aligned with the first layer. That is old where the camera returns, which undoes any drift."""
+    assert guided.motion is not None
+    assert guided.spread is not None
+    found, pose, small = guided.found, guided.motion.pose, scene.shrunk(frame)
+    usable = lens.inner * found.known[:, 0]
+    usable = usable.addcmul(usable, found.hints[:, 0, HINTS.index("moving"), None], value=-1)
+    recalled = scene.shrunk(guided.views.pictures[:, 0])
+    expected, drawn = paired_textures((recalled, small), (usable, lens.inner.expand_as(usable)))
+    known = Reference(expected, found.inverse_depth[:, 0], pose)
+    shown, misfit = track(lens.optics.views, known, drawn, pose, guided.spread)
+    is_elsewhere = misfit < (unmoved_misfit(known, drawn) - CLEARLY).clamp(max=LOST)
+    motion = guided.motion.corrected(torch.where(is_elsewhere[:, None], shown, pose))
+    view, maps = lens.optics.views(motion.pose), scene.read(small).maps()
+    return _Seen(motion, view, maps, outlines(view, maps))
 
 
 class FullSizeMemory(Enlarging):
@@ -80,26 +124,29 @@ class Tracking(Remembering):
     In training every pose is known in advance, and only the few frames that are consulted have their depth read.
     """
 
-    def __init__(self, scene: Scene, size: int, past: Past, guide: Guide, detail: GuideDetail | None) -> None:
+    def __init__(
+        self, scene: Scene, size: int, past: Past, guide: Guide, detail: GuideDetail | None, runner: Runner
+    ) -> None:
         super().__init__(past, guide)
-        self.scene, self._detail = scene, detail
+        self.scene, self._detail, self._replayed = scene, detail, runner.replayed
         self.full: FullSizeMemory | None = None
         (rows, count), device = past.present.shape, past.frames.device
         self.trains = past.actions is None
         with _geometry(device):
-            poses = self._poses(past)
-            self.coming = list(poses[:, count:].unbind(1))
-            self.bank = SceneBank(scene, rows, min(size, poses.shape[1]) if self.trains else size, device)
-            self.first_slots = self.bank.add(poses[:, :count], past.present, past.generated)
-            self.frames = Frames(past.frames, self.first_slots, self.bank.size)
-            self.reading = scene.read(past.frames[:, -1])
+            poses, self.lens = self._poses(past), scene.lens()
+            views = self.lens.optics.views(poses)
+            self.coming = list(views[:, count:].unbind(1))
+            self.bank = bank = SceneBank(scene, rows, min(size, poses.shape[1]) if self.trains else size, device)
+            self.first_slots = bank.add(views[:, :count], past.present, past.generated)
+            self.frames = Frames.of(past.frames, self.first_slots, bank.size)
             if past.actions is None:
-                self.motion = Motion(poses[:, count - 1], *poses.new_zeros(3, rows, 3))
+                self.guess = scene.read(past.frames[:, -1]).inverse_depth
                 return
-            every = scene.motions(poses, past.actions)
-            self.motion = Motion(*(getattr(every, field.name)[:, -1] for field in fields(Motion)))
-            for slots in torch.arange(min(count, size), device=device).expand(rows, -1).split(8, dim=1):
-                self._read(slots)
+            self.motion = Motion(*(every[:, -1] for every in scene.motions(poses, past.actions)))
+            slots = torch.arange(min(count, size), device=device).expand(rows, -1)
+            maps = self._maps(slots)
+            bank.note(slots, maps, outlines(bank.views[:, :count].flatten(0, 1), maps))
+            self.guess = maps.unflatten(0, slots.shape)[bank.rows, self.first_slots[:, -1], :1]
 
     def _poses(self, past: Past) -> Tensor:
         if past.actions is None:
@@ -109,46 +156,36 @@ class Tracking(Remembering):
             return self.scene.in_depths(past.poses)
         return self.scene.locate(past.frames, past.actions)
 
-    def _read(self, slots: Tensor) -> None:
-        self.bank.note(slots, self.scene.read(self.frames.read(slots).flatten(0, 1)))
+    def _maps(self, slots: Tensor) -> Tensor:
+        return self.scene.read(to_float(self.frames.read(slots).flatten(0, 1))).maps()
 
     @torch.no_grad()
     @full_precision()
     def _recall(self, action: Tensor) -> tuple[Views, _Guided]:
-        scene, before = self.scene, self.guided[-1].motion if self.guided else self.motion
+        bank = self.bank
         if self.trains:
-            motion = before.corrected(self.coming.pop(0))
+            sources = bank.catalogue.choose(view := self.coming.pop(0), self.guess)
+            found = recall(self.lens, sources, self._maps(sources.slots).half().unflatten(0, sources.slots.shape))
+            guided = _Guided(view, found, _views(found, self.frames))
         else:
-            motion = scene.advance(before, action, self.bank.outlines.flatten(1, 2))
-        view = scene.views(motion.pose)
-        slots = self.bank.choose(view, self.reading.inverse_depth)
-        if self.trains:
-            self._read(slots)
-        found = recall(scene, view, self.bank.sources(view, slots))
-        views = _views(found, self.frames)
-        return views, _Guided(motion, scene.spread(steps_between(before.pose, motion.pose)), found, views)
-
-    def _shown_pose(self, frame: Tensor, guided: _Guided) -> Tensor:
-        """By aligning the frame with the first layer. That is old where the camera returns, which undoes any drift."""
-        scene, found, pose = self.scene, guided.found, guided.motion.pose
-        world = scene.world_pixels(1).expand_as(found.known[:, 0])
-        usable = world * found.known[:, 0] * (1 - found.hints[:, 0, HINTS.index("moving"), None])
-        known = Reference(textures(scene.shrunk(guided.views.pictures[:, 0]), usable), found.inverse_depth[:, 0], pose)
-        drawn = textures(scene.shrunk(frame), world)
-        shown, misfit = track(scene.views, known, drawn, pose, guided.spread)
-        is_elsewhere = (misfit < LOST) & (misfit < misfit_at(scene.views, known, drawn, pose) - CLEARLY)
-        return torch.where(is_elsewhere[:, None], shown, pose)
+            before = self.guided[-1].motion if self.guided else self.motion
+            stored = bank.catalogue, self.frames, bank.maps, bank.outlines
+            guided = self._replayed(_look, self.scene, self.lens, before, action, self.guess, stored)
+        return guided.views, guided
 
     def _store(self, frame: Tensor, guided: _Guided, generated: Tensor) -> None:
         with _geometry(frame.device):
-            frame = frame.float()
-            self.motion = guided.motion if self.trains else guided.motion.corrected(self._shown_pose(frame, guided))
-            slots = self.bank.add(self.motion.pose[:, None], self.active, generated)
-            self.frames.write(frame, slots[:, 0])
-            self.reading = self.scene.read(frame)
-            self.bank.note(slots, self.reading)
+            frame, view = frame.float(), guided.view
+            if self.trains:
+                maps = self.scene.read(frame).maps()
+            else:
+                self.motion, view, maps, outline = self._replayed(_observe, self.scene, self.lens, frame, guided)
+            slots, self.guess = self.bank.add(view[:, None], self.active, generated), maps[:, :1]
+            self.frames.write(frame, slots)
+            if not self.trains:
+                self.bank.note(slots, maps, outline)
         if self.full:
-            self.full.waiting.append((guided.found.first_layer(), guided.views.pictures[:, 0], slots[:, 0]))
+            self.full.waiting.append((guided.found.first_layer(), guided.views.pictures[:, 0], slots))
 
     def enlarging(self, frames: Tensor) -> Enlarging | None:
         if self._detail is None:
@@ -157,5 +194,5 @@ class Tracking(Remembering):
             raise UserError(
                 "Give `enlarging` the frames that the world began from, at full size, before its first step."
             )
-        self.full = FullSizeMemory(Frames(frames, self.first_slots, self.bank.size), self._detail)
+        self.full = FullSizeMemory(Frames.of(frames, self.first_slots, self.bank.size), self._detail)
         return self.full

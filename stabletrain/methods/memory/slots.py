@@ -29,7 +29,7 @@ class Slots(ABC):
         `more` pairs a store (B,S,…) with its new values (B,T,…). Once all slots are taken, the least worth goes.
         """
         rows, count = present.shape
-        slots = torch.arange(self.count, self.count + count, device=present.device).repeat(rows, 1)
+        slots = torch.arange(self.count, self.count + count, device=present.device).expand(rows, -1).clone()
         pairs = [*more, (self.present, present), (self.generated, generated), (self.times, slots.float())]
         if free := max(0, min(count, self.size - self.count)):
             for store, new in pairs:

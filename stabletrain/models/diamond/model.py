@@ -80,6 +80,7 @@ class DiamondModel(
     """`dynamics` and `upsampling` each hold `network`, `diffusion` and `sampler`; the latter a `factor` too."""
 
     upstream_format = "diamond"
+    static_shapes = True
 
     @register_to_config
     def __init__(

@@ -40,7 +40,7 @@ def build_optimizer(
         return Muon([*groups, {"params": muon, "muon": True}], lr=train.lr, weight_decay=train.weight_decay)
     if train.optimizer == "soap":
         return Soap(groups, lr=train.lr, weight_decay=train.weight_decay)
-    fused = train.precision == "float32" or None  # under mixed precision, Lightning cannot clip for a fused one
+    fused = train.precision != "fp16-mixed" or None  # where the loss is scaled, Lightning cannot clip for a fused one
     optimizer = torch.optim.AdamW(groups, train.lr, (0.9, train.beta2), weight_decay=train.weight_decay, fused=fused)
     for name, weight in model.named_parameters():
         if not weight.requires_grad or (state := moments.get(unadapted_name(name))) is None:

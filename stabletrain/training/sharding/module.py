@@ -35,7 +35,7 @@ class ShardedFineTuner(FineTuner):
         self._host = (super().world_model,)  # in a tuple, so that it is no submodule and stays off the device
         self._gathered_at = self.step
         warnings.filterwarnings("ignore", "Found a non-scalar tensor with numel=1")  # see `optimizer_step`
-        self.model, root = sharded_copy(self.model, self._mesh, self.settings.checkpoint_activations)
+        self.model, root = sharded_copy(self.model, self._mesh, self.settings.speed.checkpoint_activations)
         self._under_root, self.objective.model = root.__call__, self.model
         if self.average is not None:
             self.average = sharded_copy(self.average, self._mesh)[0]
