@@ -13,16 +13,18 @@ from lightning import Callback
 from plain import plain_copy
 from work import DEVICE, GPU, SIZES, Size, build, rollouts, seconds, training, with_methods
 
-from stabletrain.config.training import Speed
+from stabletrain.config.training import Speed, TrainSettings
 from stabletrain.loading import save_model
 from stabletrain.report.tables import markdown_table
 from stabletrain.training.api import components
 from stabletrain.training.launch import Launch
 from stabletrain.training.module import FineTuner
+from stabletrain.training.samples import BatchPlan
 from stabletrain.training.speed import Card, choose, measure
 
 CSGO = SIZES["csgo"]
 NARROW = replace(CSGO, cond_channels=32, channels=[8] * 4)  # a layer's width changes no count
+CSGO_BATCH = 128
 LARGE_CARD = Card(free=79 * 10**9, bf16=True, compiles=False, spare_cores=0)
 
 
@@ -31,6 +33,7 @@ def _rollout_counts(model) -> tuple[int, int]:
     frames, actions = torch.randint(256, (2, 32, 3, *model.frame_size), dtype=torch.uint8), np.zeros((2, 31, 51))
     with Count() as start:
         world = model.start(frames, actions)
+    model.rollout(frames[:, :1], actions[:, :1])  # which makes the constants that all later frames share
     with Count() as frame:
         world.run(torch.zeros(2, 1, 51))
     return start.operations, frame.operations
@@ -68,11 +71,12 @@ def _defaults(base: Path, card: Card) -> Speed:
 
 def _training_counts(model, folder: Path) -> tuple[int, int, Speed]:
     save_model(model, base := folder / "base")
-    memory = _module("csgo/memory", base, methods={"memory": {"scene": {"steps": 4}}}, train={"batch_size": 8})
+    memory = _module("csgo/memory", base, methods={"memory": {"scene": {"steps": 4}}}, train={"batch_size": 4})
     memory.first_step = 100  # by when some streams are adrift
     speed = _defaults(base, LARGE_CARD)
-    control = _batches(_module("csgo/control", base, train=speed._asdict()), 2)
-    step = sum(count.operations for count in control[len(control) // 2 :])
+    accumulation = BatchPlan.of(TrainSettings(batch_size=CSGO_BATCH, **speed._asdict()), 1).accumulation
+    train = speed._asdict() | {"batch_size": 2 * accumulation, "max_device_batch": 2}  # rows change no count
+    step = sum(count.operations for count in _batches(_module("csgo/control", base, train=train), 2)[accumulation:])
     return max(count.reads for count in _batches(memory, 3)), step, speed
 
 
@@ -93,8 +97,8 @@ def _timings(size: Size, speed: Speed) -> list[str]:
     ours = copy.deepcopy(model)
     ours.runner.compile, ours.runner.recompute = speed.compile, speed.checkpoint_activations
     works = {
-        "plain": training(plain, size, False, 128, 16),
-        "ours": training(ours, size, True, 128, speed.max_device_batch),
+        "plain": training(plain, size, False, CSGO_BATCH, 16),
+        "ours": training(ours, size, True, CSGO_BATCH, speed.max_device_batch),
     }
     return [_over(works, 2), loops, frame, cost]
 

@@ -70,11 +70,7 @@ def between(source: Tensor, target: Tensor) -> Tensor:
 
 class Carried(NamedTuple):
     pixels: Tensor
-    """(...,4,H,W), in the other view. The 1 is less where a point is behind that camera."""
-    margin: Tensor
-    """(...,1,H,W): 0 at the centre of that picture, and 1 at its edges."""
-    inside: Tensor
-    """(...,1,H,W) bool."""
+    """(...,4,H,W), in the other view."""
 
     @property
     def places(self) -> Tensor:
@@ -84,13 +80,23 @@ class Carried(NamedTuple):
     def inverse_depth(self) -> Tensor:
         return self.pixels[..., 3:, :, :]
 
+    @property
+    def ahead(self) -> Tensor:
+        """1, or less where a point is behind that camera."""
+        return self.pixels[..., 2:3, :, :]
+
+    def margin(self) -> Tensor:
+        """0 at the centre of that picture, and 1 at its edges."""
+        return torch.linalg.vector_norm(self.places, torch.inf, dim=-3, keepdim=True)
+
+    def inside(self) -> Tensor:
+        return self.margin() <= self.ahead.floor()
+
 
 def carry(transfer: Tensor, inverse_depth: Tensor) -> Carried:
     """Where pixels at `inverse_depth` (...,1,H,W) land under a `transfer` (...,4,4) from `between`."""
     moved = (transfer @ pixels_at(inverse_depth).flatten(-2)).unflatten(-1, inverse_depth.shape[-2:])
-    pixels = moved / moved[..., 2:3, :, :].clamp(min=NEAREST)
-    margin = torch.linalg.vector_norm(pixels[..., :2, :, :], torch.inf, dim=-3, keepdim=True)
-    return Carried(pixels, margin, margin <= pixels[..., 2:3, :, :].floor())
+    return Carried(moved / moved[..., 2:3, :, :].clamp(min=NEAREST))
 
 
 def sample(pictures: Tensor, landed: Tensor, mode: str = "bilinear", outside: str = "border") -> Tensor:

@@ -17,7 +17,7 @@ from stabletrain.geometry.depth import DepthNetwork, Reading
 from stabletrain.geometry.obstacles import Obstacles, along_walls
 from stabletrain.geometry.optics import Optics
 from stabletrain.geometry.tracking import Reference, paired_textures, track
-from stabletrain.utils.devices import constant
+from stabletrain.utils.devices import Module, constant
 
 SCREEN = (256, 256)  # the overlay is stored at this size, whatever the frames' is
 LOOSENESS = (0.5, 0.5, 0.5, 0.25, 0.25, 0.25)  # how far a step may differ from its action's, as a share of it
@@ -31,7 +31,7 @@ _LIMITS = tuple(tuple(sign * limit for limit in (*[math.inf] * 4, STEEPEST, math
 _ON_GROUND = tuple(tuple(float(row == column or max(row, column) < 2) for column in range(6)) for row in range(6))
 
 
-def _hold_as_buffers(network: nn.Module) -> nn.Module:
+def _hold_as_buffers(network: Module) -> Module:
     """So that no optimizer, adapter or weight average takes these weights for the world model's."""
     for module in network.modules():
         for name, weight in list(module.named_parameters(recurse=False)):
@@ -143,6 +143,10 @@ class Scene(nn.Module):
     def read(self, frames: Tensor) -> Reading:
         return self.network(self.shrunk(frames))
 
+    def maps(self, frames: Tensor) -> Tensor:
+        """Those of `read` alone."""
+        return self.network.maps_and_layout(self.shrunk(frames))[0]
+
     def views(self, poses: Tensor) -> Tensor:
         """The matrices (...,4,4) that take pixels to the world, from full poses (...,6)."""
         return self.optics().views(poses)
@@ -167,7 +171,7 @@ class Scene(nn.Module):
 
     def spread(self, steps: Tensor) -> Tensor:
         """How far the true step may be from each of these. A wall may turn a move on the ground in any direction."""
-        sizes = (steps.square() @ constant(_ON_GROUND, steps.device)).sqrt()
+        sizes = torch.linalg.vector_norm(steps[..., None, :] * constant(_ON_GROUND, steps.device), dim=-1)
         return self.unrest.addcmul(constant(LOOSENESS, steps.device), sizes)
 
     def motions(self, poses: Tensor, actions: Tensor) -> Motion:
@@ -201,7 +205,7 @@ class Scene(nn.Module):
         )
         first, second = paired_textures((before, after), (usable * (1 - moving), usable))
         guesses = stepped(start, torch.cat([expected, F.pad(expected[:, 3:], (3, 0))]))
-        poses, misfits = track(self.optics().views, Reference(first, inverse_depth, start), second, guesses, spread)
+        poses, misfits = track(self.optics(), Reference(first, inverse_depth, start), second, guesses, spread)
         (free, blocked), (free_misfit, blocked_misfit) = steps_between(start, poses).chunk(2), misfits.chunk(2)
         return torch.where((blocked_misfit < 0.9 * free_misfit)[:, None], blocked, free)
 

@@ -1,6 +1,5 @@
 """Finding a frame's pose by aligning it with a picture whose pose and depth are known (direct visual odometry)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stabletrain.geometry.projection import NEAREST, between, pixels_at, places, sample, slopes
+from stabletrain.geometry.optics import Optics
+from stabletrain.geometry.projection import NEAREST, pixels_at, places, sample, slopes
 from stabletrain.utils.devices import constant, floats, kept_per_device
 
 FAINT = 0.015  # on pixels in [-1, 1]: weaker texture than this is not brought up to full contrast
@@ -18,12 +18,8 @@ EVIDENCE = 2.0  # the weight of a pixel against the guess
 CORE = 0.3  # of the guess's spread: a smaller departure from the guess is taken for noise, and pulled back
 ROUNDS = 3  # at each of two sizes
 NUDGES = (0.01, 0.01, 0.01, 0.2, 0.2, 0.2)  # of a full pose, for slopes by finite differences
-SPANS = tuple(2 * nudge for nudge in NUDGES)
-_NO_DEPARTURE = tuple(map(tuple, np.eye(6, 7).tolist()))
 WIDE = (1, 2, 3, 2, 1)  # the window of local contrast
 Taps = tuple[int, ...]
-Views = Callable[[Tensor], Tensor]
-"""From full poses (...,6) to the matrices (...,4,4) that take their pixels to the world."""
 
 
 @kept_per_device
@@ -49,18 +45,22 @@ class Texture(NamedTuple):
     """How much each pixel counts, from 0 to 1."""
     gain: Tensor
     """1 over the local contrast, so that a faint wall counts as much as a bold one."""
+    scaled: Tensor
+    """`grey` times `gain`."""
 
 
 def textures(frames: Tensor, usable: Tensor) -> list[Texture]:
     """Of `frames` (B,3,H,W), at half and at full size. What is not `usable` (B,1,H,W) is not blurred into the rest."""
-    levels, grey, some = [], frames.mean(dim=1, keepdim=True), usable + 1e-3
-    fine = blurred(grey * some, (1, 6, 1)) / blurred(some, (1, 6, 1))
-    coarse = halved(blurred(fine * some, (1, 2, 1)) / blurred(some, (1, 2, 1)))
-    for grey, weight in ((coarse, halved(usable).square()), (fine, usable)):
-        total = blurred(weight, WIDE).clamp(min=1e-3)
-        detail = grey.addcdiv(blurred(grey * weight, WIDE), total, value=-1)
+    levels, some = [], usable + 1e-3
+    # Beside the grey lies a plane of ones, so that one blur gives both the weighted sum and the weight.
+    mixture, ones = constant(((1 / 3,) * 3, (0,) * 3), frames.device), constant((0, 1), frames.device)
+    fine = blurred(F.conv2d(frames, mixture[..., None, None], ones) * some, (1, 6, 1))
+    coarse = blurred((fine := fine / fine[:, 1:]) * some, (1, 2, 1))
+    for planes, weight in ((halved(coarse / coarse[:, 1:]), halved(usable).square()), (fine, usable)):
+        grey, sums = planes[:, :1], blurred(planes * weight, WIDE)
+        detail = grey.addcdiv(sums[:, :1], total := sums[:, 1:].clamp(min=1e-3), value=-1)
         variance = constant(FAINT**2, grey.device).addcdiv(blurred(detail.square() * weight, WIDE), total)
-        levels.append(Texture(grey, weight, variance.rsqrt()))
+        levels.append(Texture(grey, weight, gain := variance.rsqrt(), grey * gain))
     return levels
 
 
@@ -84,65 +84,84 @@ class Reference:
         return list(zip(self.textures, (halved(self.inverse_depth), self.inverse_depth), strict=True))
 
 
-def _misfit(error: Tensor, weight: Tensor) -> Tensor:
-    """The share (B,) of pixels that misfit. Both are (B,1,P)."""
-    squares = error.square()
-    return (squares / (squares + MISFIT**2)).bmm(weight.mT)[:, 0, 0] / weight.sum(dim=(1, 2)).clamp(min=1)
+class _Comparison(NamedTuple):
+    """Of a reference's pixels with what another frame shows where they land. Each is (B,1,P)."""
+
+    error: Tensor
+    """By how many local contrasts they are brighter."""
+    seen: Tensor
+    """How usable the other frame is there."""
+    fit: Tensor
+    """`seen`, over the squares of the error and of `MISFIT`."""
+
+    def misfit(self, own: Texture) -> Tensor:
+        """The share (B,) of pixels that misfit."""
+        total = self.seen.bmm(usable := own.usable.flatten(2).mT)
+        return (total.baddbmm(self.fit, usable, alpha=-(MISFIT**2)) / total.clamp(min=1))[:, 0, 0]
+
+
+def _compare(own: Texture, other: Texture, moved: Tensor | None = None, out: Tensor | None = None) -> _Comparison:
+    """`moved` (B,3,P) are `own`'s pixels as points before the other camera. Without it, the two cameras are one."""
+    grey, seen = other.grey, other.usable
+    if moved is not None:
+        landed = (moved[:, :2] / F.threshold(moved[:, 2:], NEAREST, 1e-4))[:, :, None]  # far outside, if behind it
+        grey, seen = sample(grey, landed, "bicubic"), sample(seen, landed, "nearest", "zeros")
+    error = torch.addcmul(own.scaled.flatten(2), grey.flatten(2), own.gain.flatten(2), value=-1, out=out)
+    return _Comparison(error, seen.flatten(2), seen.flatten(2) / constant(MISFIT**2, grey.device).addcmul(error, error))
 
 
 def unmoved_misfit(known: Reference, new: list[Texture]) -> Tensor:
     """The share (B,) of pixels that misfit, if the frames whose `textures` are `new` were taken at the known pose."""
-    own, other = known.textures[-1], new[-1]
-    return _misfit(((other.grey - own.grey) * own.gain).flatten(2), (own.usable * other.usable).flatten(2))
+    return _compare(known.textures[-1], new[-1]).misfit(known.textures[-1])
 
 
 @kept_per_device
-def _nudges(device: torch.device) -> Tensor:
-    """(13,6): none, then each forth, then each back."""
-    return floats(np.concatenate([np.zeros((1, 6)), np.diag(NUDGES), -np.diag(NUDGES)]), device)
+def _tables(device: torch.device) -> list[Tensor]:
+    """Nudges (13,6) of which the first is none, the differences (6,13) that give slopes from them, and a prior."""
+    signs = np.concatenate([np.zeros((1, 6)), np.eye(6), -np.eye(6)])
+    return [floats(table, device) for table in (signs * NUDGES, (signs / NUDGES).T / 2, np.eye(6, 7))]
 
 
 @kept_per_device
 def _projecting(size: tuple[int, ...], device: torch.device) -> Tensor:
-    """(2,3,H,W): how u and v change with a point in front of each pixel."""
-    return torch.cat(
-        [constant(((1, 0), (0, 1)), device)[..., None, None].expand(2, 2, *size), -places(size, device)[:2, None]], 1
-    )
+    """(2,3,P): how u and v change with the point in front of each pixel."""
+    u, v, one = places(size, device).flatten(1)
+    return torch.stack([one, 0 * u, -u, 0 * v, one, -v]).unflatten(0, (2, 3))
 
 
-def _jacobian(texture: Texture, pixels: Tensor, by_pose: Tensor) -> Tensor:
-    """(B,6,P): how each pixel's difference changes with the other view's pose, while that is near this one's."""
-    (across, down), (by_u, by_v) = slopes(texture.grey), _projecting(pixels.shape[2:], pixels.device)
-    by_point = (across * by_u).addcmul_(down, by_v)
-    return by_pose @ ((pixels * texture.gain)[:, :, None] * by_point[:, None]).flatten(3).flatten(1, 2)
+def _by_projection(texture: Texture, points: Tensor) -> Tensor:
+    """(B,12,P): how what each pixel lands on changes with the entries of the other camera's projection."""
+    (across, down), (by_u, by_v) = slopes(texture.grey), _projecting(texture.grey.shape[2:], points.device)
+    by_point = (across.flatten(2) * by_u).addcmul_(down.flatten(2), by_v)
+    return (by_point[:, :, None] * (points * texture.gain.flatten(2))[:, None]).flatten(1, 2)
 
 
 @torch.no_grad()
-def track(views: Views, known: Reference, new: list[Texture], guess: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+def track(
+    optics: Optics, known: Reference, new: list[Texture], guess: Tensor | None, spread: Tensor
+) -> tuple[Tensor, Tensor]:
     """The full pose (B,6) of the frames whose `textures` are `new`, and the share (B,) of pixels that then misfit.
 
-    Gauss-Newton steps lead from `guess`, which is believed to within `spread` (B,6). So on a bare wall it stands.
+    Gauss-Newton steps lead from `guess`, or else from the known pose. That is believed to within `spread` (B,6), so on
+    a bare wall it stands.
     """
-    device = guess.device
-    every = views(torch.cat([known.pose[:, None] + _nudges(device), guess[:, None]], dim=1))
-    own, transfers = every[:, 0], between(every[:, :1], every[:, 1:])[..., :3, :]
-    by_pose = (transfers[:, :6] - transfers[:, 6:12]).mT.flatten(2) * (spread / constant(SPANS, device))[..., None]
-    # The guess's part in the normal equations. Its last column is the departure from the guess, in spreads.
-    prior = constant(_NO_DEPARTURE, device).expand(len(guess), 6, 7).clone()
-    departure, transfer = prior[..., 6:], transfers[:, 12]
+    rows, (nudges, differences, prior) = len(spread), _tables(spread.device)
+    nudged = optics.projections(known.pose[:, None] + nudges)
+    by_pose = (differences * spread[..., None]).bmm(nudged.flatten(2)[..., :12])
+    own, is_unmoved = torch.linalg.inv_ex(nudged[:, 0]).inverse, guess is None
+    # Its columns: the guess's part of the normal equations, which ends on the way back to it in spreads; and the pose.
+    state = torch.cat([prior.expand(rows, 6, 7), (known.pose if guess is None else guess)[..., None]], dim=2)
+    prior, back, pose = state[..., :7], state[..., 6:7], state[..., 7]
+    by_step = constant((1, 0), spread.device).addcmul(spread[..., None], constant((0, -1), spread.device))
     for level, ((texture, inverse_depth), other) in enumerate(zip(known.levels(), new, strict=True)):
-        pixels = pixels_at(inverse_depth)
-        jacobian, (grey, usable, gain) = _jacobian(texture, pixels, by_pose), (part.flatten(2) for part in texture)
-        counted, columns, offset = jacobian * usable, F.pad(jacobian, (0, 0, 0, 1)), -grey * gain
-        for turn in range(ROUNDS):
-            if level or turn:
-                transfer = between(own, views(guess.addcmul(spread, departure[..., 0])))[:, :3]
-            moved = transfer.bmm(pixels.flatten(2))[:, :, None]
-            landed = moved[:, :2] / F.threshold(moved[:, 2:], NEAREST, 1e-4)  # far outside, if behind the camera
-            seen = sample(other.usable, landed, "nearest", "zeros")[:, 0]
-            error = torch.addcmul(offset, sample(other.grey, landed, "bicubic")[:, 0], gain, out=columns[:, 6:])
-            weighted = counted * (seen / constant(MISFIT**2, device).addcmul(error, error))
-            pull = prior / constant(CORE**2, device).addcmul(departure, departure) if level else prior
-            equations = pull.baddbmm(weighted, columns.mT, alpha=EVIDENCE * MISFIT**2)
-            departure -= torch.linalg.solve_ex(equations[..., :6], equations[..., 6:]).result
-    return guess.addcmul(spread, departure[..., 0]), _misfit(error, usable * seen)
+        points = own.bmm(pixels_at(inverse_depth).flatten(2))
+        columns = points.new_empty(rows, 7, points.shape[2])  # each pixel's six slopes, and its error
+        counted = torch.bmm(by_pose, _by_projection(texture, points), out=columns[:, :6]) * texture.usable.flatten(2)
+        for _ in range(ROUNDS):
+            moved = None if is_unmoved else optics.projections(pose)[:, :3].bmm(points)
+            found, is_unmoved = _compare(texture, other, moved, out=columns[:, 6:]), False
+            pull = prior / constant(CORE**2, spread.device).addcmul(back, back) if level else prior
+            equations = pull.baddbmm(counted * found.fit, columns.mT, alpha=EVIDENCE * MISFIT**2)
+            step = torch.linalg.solve_ex(equations[..., :6], equations[..., 6:]).result
+            state[..., 6:].addcmul_(step, by_step, value=-1)
+    return pose, found.misfit(texture)

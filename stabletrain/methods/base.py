@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from stabletrain.config.actions import ActionSpace
@@ -18,6 +19,7 @@ from stabletrain.data.windows import Clips, Lookback, Rewinding
 from stabletrain.models.base import WorldModel
 from stabletrain.models.batches import Prediction, Windows
 from stabletrain.models.extension import Extension
+from stabletrain.utils.devices import CPU
 from stabletrain.utils.plugins import claim
 from stabletrain.utils.randomness import Noise
 
@@ -81,6 +83,8 @@ class Method(Extension):
     """The most frames that a training window offers to `choose_context`, beyond the context's length."""
     by_action: tuple[str, ...] = ()
     """Its weights that have a row for each action."""
+    calibration_device: torch.device = CPU
+    """Where `calibrate` may do heavy work. The method's own tensors are on the CPU until training begins."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -30,22 +30,17 @@ def fill_gaps(pictures: Tensor, known: Tensor) -> Tensor:
 
     An autoencoder mixes the pixels of a cell, so a gap of any fixed colour would come back as a seam.
     """
-    return filled_means(torch.cat([known, pictures * known], dim=1))
-
-
-def filled_means(sums: Tensor) -> Tensor:
-    """`fill_gaps` of weighted means. `sums` (N,1+C,H,W) are each pixel's weight, and then its values times that."""
-    means, (height, width) = sums / sums[:, :1].clamp(min=1e-20), sums.shape[2:]
-    if max(height, width) == 1:
-        return means[:, 1:]
-    coarse = F.interpolate(filled_means(F.avg_pool2d(means, 2, ceil_mode=True)), scale_factor=2)
-    return coarse[..., :height, :width].lerp(means[:, 1:], means[:, :1])
+    if max(pictures.shape[-2:]) == 1:
+        return pictures * known
+    total, share = (F.avg_pool2d(own, 2, ceil_mode=True) for own in (pictures * known, known.to(pictures.dtype)))
+    coarse = fill_gaps(total / share.clamp(min=1e-6), share > 0)
+    return torch.where(known, pictures, F.interpolate(coarse, scale_factor=2)[..., : known.shape[2], : known.shape[3]])
 
 
 def blended(estimate: Tensor, pictures: Tensor, gates: Tensor, order: Iterable[int]) -> Tensor:
     """`estimate`, moved towards each layer of `pictures` in turn, as far as that layer's gate is open."""
     for layer in order:
-        estimate = torch.addcmul(estimate, gates[:, layer], pictures[:, layer] - estimate)
+        estimate = estimate.to(gates.dtype).lerp(pictures[:, layer].to(gates.dtype), gates[:, layer])
     return estimate
 
 

@@ -1,7 +1,7 @@
 """How a backbone's network is called: compiled, recomputed, in bfloat16, or replayed as a CUDA graph."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Literal
 
@@ -35,7 +35,7 @@ class Runner:
 
     def __init__(self, static_shapes: bool = False) -> None:
         self.static_shapes = static_shapes
-        self.compile = self.recompute = self._bf16 = False
+        self.compile = self.recompute = self._bf16 = self._casts_once = False
         self._compiled: dict[Network, Network] = {}
         self._blocks: dict[Network, list[tuple[Any, Network]]] = {}
         self._graphs: dict[Any, graphs.Graph] | None = None
@@ -53,6 +53,16 @@ class Runner:
             yield
         finally:
             self._bf16, self._graphs = before
+
+    @contextmanager
+    def casting_once(self) -> Iterator[None]:
+        """Under autocast, the calls that take gradients share one cast of each weight. None may change meanwhile."""
+        self._casts_once = True
+        try:
+            yield
+        finally:
+            self._casts_once = False
+            torch.clear_autocast_cache()
 
     def _train(self, network: Network, *arguments: Tensor | None) -> Any:
         if self.compile and network not in self._compiled:
@@ -85,7 +95,9 @@ class Runner:
     def __call__(self, network: Network, first: Tensor, *others: Tensor | None) -> Any:
         arguments = (first, *others)
         if torch.is_grad_enabled():
-            return self._train(network, *arguments)
+            shares = self._casts_once and not first.is_meta and torch.is_autocast_enabled(kind := first.device.type)
+            with torch.autocast(kind, cache_enabled=True) if shares else nullcontext():
+                return self._train(network, *arguments)
         if not (self._bf16 or first.is_cuda or torch.is_autocast_enabled("cpu")):  # there is nothing to switch
             return self.replayed(network, *arguments)
         # A graph would outlive the casts that autocast keeps.

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 
 from stabletrain.config.training import TrainSettings
 from stabletrain.data.windows import Clips
+from stabletrain.fitting.scene.cache import TrackedPoses
 from stabletrain.loading import save_model
 from stabletrain.methods import require_weights_used
 from stabletrain.models.base import Moments, WorldModel
@@ -123,9 +124,15 @@ class FineTuner(LightningModule):
                 f"train.precision is {speed.precision}, but the Trainer's is {self.trainer.precision}. "
                 "Give both the same: float32 (32-true), bf16-mixed or fp16-mixed (16-mixed)."
             )
+        device, episodes, lookback = (
+            self.trainer.strategy.root_device,
+            self.clips.episodes.tolist(),
+            self.clips.lookback,
+        )
         if self.clips.codes:  # only now, so that all ranks share the work
-            encode = functools.partial(_encode, self.model, self.trainer.strategy.root_device)
-            self.clips.codes.fill(self.clips.episodes.tolist(), encode, self.is_interrupted)
+            self.clips.codes.fill(episodes, functools.partial(_encode, self.model, device), self.is_interrupted)
+        if device.type != "cpu" and lookback and isinstance(lookback.poses, TrackedPoses):  # or the loaders would
+            lookback.poses.fill(episodes, device, self.is_interrupted)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = build_optimizer(self.model, self.settings, self.moments, [*weights_of(self.critics, True).values()])

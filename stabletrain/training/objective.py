@@ -1,6 +1,7 @@
 """What a training step minimises: from a batch of samples, through the model and its methods, to a loss."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,8 @@ class Objective:
         windows, index, methods = self._windows(batch, true), batch["host"]["index"], attached(self.model)
         for name, method in methods.items():
             windows = method.alter_batch(windows, self._noise(index, name)) if method.has("alter_batch") else windows
-        prediction = self.model.predict(windows, self._noise(index, "noise"), self._unrolls)
+        with self.model.runner.casting_once() if self._backward else nullcontext():
+            prediction = self.model.predict(windows, self._noise(index, "noise"), self._unrolls)
         if self.streams:
             self.streams.advance(batch["index"], prediction)
         for name, method in methods.items():

@@ -66,9 +66,11 @@ def _check_episodes(config: Config, dataset: Dataset) -> None:
         say(f"{short} training episode(s) have no more than train.targets={train.targets} frames, and are unused.")
 
 
-def _calibrate(model: WorldModel, dataset: Dataset) -> list[str]:
+def _calibrate(model: WorldModel, dataset: Dataset, launch: Launch) -> list[str]:
     findings = []
     for method in attached(model).values():
+        if launch.nodes == 1:  # nodes that share no cache must come to the same result, and GPUs add in no fixed order
+            method.calibration_device = launch.device
         if found := method.calibrate(dataset.store, dataset.splits.train, model.action_space):
             say(found)
             findings.append(found)
@@ -224,7 +226,7 @@ def prepare(config: Config, out: Path | None) -> Prepared:
     evaluators = (setup.evaluator("validation"), setup.evaluator("test")) if scored else None
     for note in dataset.notes if scored or dataset.store.skipped else []:
         say(note)
-    notes = opened.notes + dataset.notes + ([] if state else _calibrate(model, dataset))
+    notes = opened.notes + dataset.notes + ([] if state else _calibrate(model, dataset, launch))
     if partial and opened.start:
         note_changes(partial, model, opened.start)
     model.note_training(marks(dataset.store, dataset.splits.train))

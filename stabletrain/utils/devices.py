@@ -9,11 +9,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 
+import numpy as np
 import torch
 
 from stabletrain.utils.errors import UserError
 
 Module = TypeVar("Module", bound=torch.nn.Module)
+CPU = torch.device("cpu")
 Kept, P = TypeVar("Kept"), ParamSpec("P")
 
 
@@ -37,7 +39,7 @@ def kept_per_device(make: Callable[P, Kept]) -> Callable[P, Kept]:
 
 def floats(values: Any, device: torch.device) -> torch.Tensor:
     """`torch.tensor` in float32, without waiting for a GPU."""
-    return send(torch.tensor(values, dtype=torch.float32, device="cpu"), device)
+    return send(torch.from_numpy(np.array(values, np.float32)), device)
 
 
 constant = kept_per_device(floats)

@@ -1,5 +1,7 @@
 """Memory with a scene: poses, tracking, recall with depth, and training, against a room that is drawn independently."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import room
@@ -10,16 +12,20 @@ from torch.nn import functional as F
 import stabletrain
 from stabletrain.config.methods import MethodSettings
 from stabletrain.config.model import ModelSettings
-from stabletrain.data.store import Episode
+from stabletrain.data.store import Episode, EpisodeStore
 from stabletrain.fitting.camera import fit_camera
 from stabletrain.fitting.scene import fit_scene
+from stabletrain.fitting.scene.cache import TrackedPoses
 from stabletrain.geometry.camera import Camera
 from stabletrain.geometry.obstacles import along_walls, outlines
+from stabletrain.geometry.optics import Optics
 from stabletrain.geometry.projection import full_poses, pose_matrices
 from stabletrain.geometry.scene import Scene
+from stabletrain.geometry.splatting import splat
 from stabletrain.geometry.tracking import Reference, textures, track
 from stabletrain.loading import save_model
 from stabletrain.methods import set_methods
+from stabletrain.methods.latent_guidance import fill_gaps
 from stabletrain.methods.memory.scene_bank import Frames, SceneBank
 from stabletrain.methods.memory.scene_recall import HINTS, recall
 from stabletrain.models.enlarging import Enlarger, enlarged_rollout
@@ -67,6 +73,24 @@ def test_matrices_agree_with_scipy_and_come_back_as_poses():
     assert torch.allclose(pose_matrices(full_poses(down)), down, atol=1e-6)
 
 
+@pytest.mark.parametrize("shear", [0.0, 0.3, 1.0])
+def test_views_agree_with_scipy_for_any_shear(shear):
+    poses = np.random.default_rng(0).uniform(-1, 1, (50, 6)) * [5, 5, 5, 720, 60, 180]
+    expected = np.stack([room.matrix(pose * [1, 1, 1, 1, 1 - shear, 1]) for pose in poses])
+    expected[..., 2] += np.tan(np.radians(shear * poses[:, 4:5])) * expected[..., 1]
+    views = Optics.of(torch.tensor([0.9, 1.5]), torch.tensor(shear)).views(torch.tensor(poses).float())
+    assert np.allclose(views, expected / [0.9, 1.5, 1, 1], atol=2e-5)
+
+
+@pytest.mark.parametrize("cells", [(15, 28), (2, 9), (8, 8), (5, 1)])
+def test_gaps_in_a_carried_depth_are_filled_as_those_in_a_picture(cells):
+    depth, chance = torch.rand(2, 3, 1, *cells, generator=torch.Generator().manual_seed(0)) + 0.1
+    known = chance < torch.tensor([0, 0.2, 0.8])[:, None, None, None]
+    found = splat(torch.eye(4).repeat(3, 1, 1), *(F.interpolate(x.float(), scale_factor=2) for x in (depth, known)))
+    expected = F.interpolate(fill_gaps(depth, known), scale_factor=2, mode="bilinear").clamp(min=0.01)
+    torch.testing.assert_close(found, expected)
+
+
 def test_a_step_is_tracked_in_all_six_numbers_past_a_hud_and_a_bare_wall_leaves_the_guess():
     rng, scene, spread = np.random.default_rng(1), lens(hud=True), np.array([0.04, 0.04, 0.04, 2, 2, 2])
     before = rng.uniform(-1, 1, (12, 6)) * [0.5, 0.5, 0.1, 180, 15, 10]
@@ -79,7 +103,7 @@ def test_a_step_is_tracked_in_all_six_numbers_past_a_hud_and_a_bare_wall_leaves_
 
     def tracked(scale):
         known = Reference(textures(scale * first, usable), depths, before)
-        return track(scene.views, known, textures(scale * second, usable), guess, spread)[0]
+        return track(scene.optics(), known, textures(scale * second, usable), guess, spread)[0]
 
     assert ((tracked(1) - after) / spread).abs().max() < 0.3 < ((guess - after) / spread).abs().median()
     assert torch.allclose(tracked(0), guess)
@@ -220,9 +244,9 @@ def test_a_remembered_wall_stops_a_move_into_it_and_lets_one_along_it_pass():
         .expand(3, -1, -1)
     )
     place, moves = torch.tensor([[1.3, 0, 0]] * 3), torch.tensor([[0.2, 0, 0], [0, 0.1, 0], [-0.2, 0, 0]])
-    made = along_walls(place, moves, walls, 0.12)  # the wall is at x = 1.5
+    made = along_walls(place, moves, walls, torch.tensor(0.12))  # the wall is at x = 1.5
     assert torch.allclose(made, torch.tensor([[0.08, 0, 0], [0, 0.1, 0], [-0.2, 0, 0]]), atol=0.02)
-    assert torch.equal(along_walls(place, moves, walls, 0.0), moves)
+    assert torch.equal(along_walls(place, moves, walls, torch.tensor(0.0)), moves)
 
 
 def test_it_begins_as_the_base_and_open_gates_bring_the_start_back_at_full_size(tmp_path):
@@ -326,7 +350,21 @@ def test_the_lens_is_found_from_the_poses_of_a_camera_that_looks_down(tmp_path):
     assert camera.focal[0] == pytest.approx(room.FOCAL, rel=0.03)
 
 
-def test_depth_and_momentum_are_learned_without_poses(tmp_path):
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_episodes_that_are_tracked_ahead_are_not_tracked_again(settings, device, monkeypatch, tmp_path):
+    monkeypatch.setenv("STABLETRAIN_CACHE", str(tmp_path))
+    store, scene = EpisodeStore(Path(settings[1].partition("=")[2])), remembering().extensions["memory"].scene
+    TrackedPoses(scene, store, CSGO).fill([3], torch.device(device), lambda: False)
+    monkeypatch.delattr(Scene, "locate")
+    yaws, true = TrackedPoses(scene, store, CSGO)(3, np.arange(28))[:, 3], store.poses(3)[:, 3]
+    assert np.diff(yaws) == pytest.approx(np.diff(true), abs=0.4)  # the actions alone are off by up to 1°
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_depth_and_momentum_are_learned_without_poses(tmp_path, device):
     rng, episodes, keys = np.random.default_rng(3), [], {"w": 1, "s": -1, "mouse_x_-60": 0, "mouse_x_+60": 0}
     for number in range(10):
         names = np.repeat(["mouse_x_-60", "w", "mouse_x_+60", "s", "s", "w"], [5, 4, 2, 4, 2, 3])
@@ -338,7 +376,7 @@ def test_depth_and_momentum_are_learned_without_poses(tmp_path):
         frames, depths = seen(poses)
         episodes.append(Episode(str(number), to_uint8(frames).numpy(), np.stack([CSGO.vector([n]) for n in names])))
     scene = Scene(CSGO.size, room.SIZE, 64)
-    fit_scene(scene, store_of(tmp_path / "store", episodes), range(10), CSGO, 100)
+    fit_scene(scene, store_of(tmp_path / "store", episodes), range(10), CSGO, 100, device=torch.device(device))
     learned = scene.read(frames).inverse_depth
     assert np.corrcoef(learned.log().flatten(), depths.log().flatten())[0, 1] > 0.6
     assert scene.momentum.tolist() == pytest.approx([0.3, 0], abs=0.1)  # it began at 0.5

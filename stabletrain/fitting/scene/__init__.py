@@ -16,6 +16,7 @@ from stabletrain.fitting.scene.motion import fit_motion
 from stabletrain.fitting.scene.recordings import Recordings
 from stabletrain.geometry.camera import Camera
 from stabletrain.geometry.scene import SCREEN, Scene
+from stabletrain.utils.devices import CPU
 from stabletrain.utils.randomness import generator
 
 FIRST_UNREST = (0.03, 0.03, 0.005, 0.1, 0.1, 0.1)  # allowed until the true one is known
@@ -45,8 +46,12 @@ def fit_scene(
     steps: int,
     use_poses: bool = False,
     fov: float | None = None,
+    device: torch.device = CPU,
 ) -> None:
-    """Fill `scene`, which is on the CPU, in so many `steps` of gradient descent. No run's seed has a part in it."""
+    """Fill `scene`, which is on the CPU, in so many `steps` of gradient descent. No run's seed has a part in it.
+
+    Depth, which takes most of the time, is learned on `device`.
+    """
     chosen = [int(e) for e in generator("scene").permutation(episodes) if store.lengths[e] > 1][:EPISODES]
     camera, basis = Camera(space.size), opposites_basis(space)
     fit_camera(camera, store, chosen, space, use_poses, fov)
@@ -56,5 +61,5 @@ def fit_scene(
         refine_lens(scene, recordings)
     with torch.enable_grad(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        learn_depth(scene, recordings, basis, steps)
+        learn_depth(scene, recordings, basis, steps, device)
         fit_motion(scene, recordings, basis, steps)

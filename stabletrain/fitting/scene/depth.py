@@ -18,13 +18,14 @@ from stabletrain.geometry.depth import DepthNetwork, Reading
 from stabletrain.geometry.projection import between, carry, sample
 from stabletrain.geometry.scene import Scene, stepped
 from stabletrain.geometry.tracking import MISFIT, Texture, halved, textures
-from stabletrain.utils.devices import constant
+from stabletrain.utils.devices import constant, send
 from stabletrain.utils.randomness import generator
 from stabletrain.utils.soap import Soap
-from stabletrain.utils.terminal import progress_bar
+from stabletrain.utils.terminal import console, progress_bar, say
 
 PAIRS, WALKS = 8, 6  # in a batch, and of those from walks, since a turn shows no depth
 RATE, MOTION_RATE, WARMUP = 4e-3, 5e-3, 20
+REPORTED = 250  # steps
 SPACING = 0.3
 TRIED = tuple(SPACING * n for n in range(-6, 6))  # logarithms of the inverse depths that are tried at each pixel
 DECISIVENESS, DOUBT = 12.0, 0.03  # how sharply they are told apart, and the chance that a pixel tells nothing
@@ -53,7 +54,7 @@ def _sweep(own: Texture, other: Texture, transfer: Tensor) -> Tensor:
     for log in TRIED:
         carried = carry(transfer, torch.full_like(own.grey, math.exp(log)))
         grey, usable = sample(planes, carried.places).split(1, dim=1)
-        weights.append(own.usable * usable * carried.inside)
+        weights.append(own.usable * usable * carried.inside())
         costs.append(((grey - own.grey) * own.gain).abs().clamp(max=1) * weights[-1])
     cost, weight = (F.avg_pool2d(torch.cat(parts, dim=1), 4, 2, 1) for parts in (costs, weights))
     usual = cost.sum(dim=1, keepdim=True) / weight.sum(dim=1, keepdim=True).clamp(min=1e-3)
@@ -75,7 +76,7 @@ def _picture_losses(scene: Scene, frames: Tensor, poses: Tensor, reading: Readin
     carried = carry(transfer, inverse_depth)
     landed, there = carried.places.detach(), carried.inverse_depth
     error = (sample(other.grey, carried.places, "bicubic") - own.grey) * own.gain
-    weight = own.usable * sample(other.usable, landed, "nearest") * carried.inside
+    weight = own.usable * sample(other.usable, landed, "nearest") * carried.inside()
     changed = (sample(partners(frames), landed) - frames).abs().amax(dim=1, keepdim=True) > CHANGED
     return {
         "sweep": -((belief * _sweep(own, other, transfer)).sum(dim=1) + DOUBT).log().mean(),
@@ -109,7 +110,7 @@ def _loss(scene: Scene, pairs: Pairs, network: DepthNetwork) -> Tensor:
     reading = network(frames)
     losses = {"pitch": F.mse_loss(reading.pitch, pairs.poses[..., 4].flatten())}
     if not scene.unit:
-        first = Reading(reading.inverse_depth[:PAIRS], reading.moving[:PAIRS], start[:, 4])
+        first = Reading(reading.maps[:PAIRS], start[:, 4])
         expected = scene.expected_steps(pairs.actions)[:, -1]
         tracked = scene.measured_steps(pairs.frames[0], pairs.frames[1], first, expected, scene.spread(expected))
         end, losses = stepped(start, tracked), losses | _scale_losses(expected, tracked, first.inverse_depth)
@@ -117,10 +118,11 @@ def _loss(scene: Scene, pairs: Pairs, network: DepthNetwork) -> Tensor:
     return torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum()
 
 
-def learn_depth(scene: Scene, recordings: Recordings, basis: np.ndarray, steps: int) -> None:
+def learn_depth(scene: Scene, recordings: Recordings, basis: np.ndarray, steps: int, device: torch.device) -> None:
     """Also whether the engine shears and, without poses, the momentum and the size of each action's push."""
-    network, first_steps, columns = DepthNetwork(), scene.steps, torch.from_numpy(basis).float().abs()
-    pushes = torch.zeros(columns.shape[1], 3, requires_grad=True)
+    network, first_steps = DepthNetwork().to(device), scene.to(device).steps
+    columns = torch.from_numpy(basis).float().abs().to(device)
+    pushes = torch.zeros(columns.shape[1], 3, requires_grad=True, device=device)
     momentum, shear = (value.clone().requires_grad_() for value in (scene.momentum, scene.shear))
     groups: list[dict[str, Any]] = [
         {"params": network.parameters()},
@@ -138,12 +140,14 @@ def learn_depth(scene: Scene, recordings: Recordings, basis: np.ndarray, steps: 
             rng = generator("depth", step)
             pairs = recordings.pairs(np.concatenate([rng.choice(walks, WALKS), rng.choice(everywhere, PAIRS - WALKS)]))
             optimizer.zero_grad()
-            _loss(scene, pairs, network).backward()
+            _loss(scene, Pairs(*(send(part, device) for part in pairs)), network).backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
             optimizer.step()
             schedule.step()
             with torch.no_grad():
                 momentum.clamp_(0, 0.95)
                 shear.clamp_(0, 1)
+            if not console.is_terminal and (step + 1) % REPORTED == 0:  # where there is no bar
+                say(f"Learning depth: step {step + 1:,} of {steps:,}.")
     scene.steps, scene.momentum, scene.shear = scene.steps.detach(), momentum.detach(), shear.detach().round()
-    scene.network.load_state_dict(network.state_dict())
+    scene.cpu().network.load_state_dict(network.state_dict())

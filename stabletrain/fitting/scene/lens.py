@@ -39,7 +39,9 @@ def refine_lens(scene: Scene, recordings: Recordings) -> None:
     spread = scene.spread((guess - start + 180) % 360 - 180) * torch.tensor([0.1, 0.1, 0.1, 0.5, 1, 1])
     for zoom in ZOOMS.tolist():
         scene.focal = first * np.exp(zoom).item()
-        misfits.append(track(scene.views, Reference(before, torch.ones_like(usable), start), after, guess, spread)[1])
+        misfits.append(
+            track(scene.optics(), Reference(before, torch.ones_like(usable), start), after, guess, spread)[1]
+        )
     curve = torch.stack(misfits).clamp(min=1e-3).log().mean(dim=1).numpy()
     near = int(np.clip(curve.argmin(), 1, len(ZOOMS) - 2)) + np.arange(-1, 2)
     bend, slope, _ = np.polyfit(ZOOMS[near], curve[near], 2)

@@ -31,9 +31,11 @@ def _survey(scene: Scene, recordings: Recordings, wanted: int) -> list[Tensor]:
         poses = recordings.poses[episode][:LONGEST] if scene.unit else scene.locate(frames[None], actions[None])[0]
         motions = scene.motions(poses[None], actions[None])
         meant, move = motions.meant[0], motions.move[0]
-        points = outlines(scene.views(poses[:-1]), scene.read(frames[:-1]).maps())
+        points = outlines(scene.views(poses[:-1]), scene.maps(frames[:-1]))
         seen = F.pad(points, (0, 0, 0, 0, RECALLED - 1, 0)).unfold(0, RECALLED, 1).movedim(-1, 1).flatten(1, 2)
-        stopped = torch.stack([along_walls(poses[:-1], meant[1:], seen, clearance) for clearance in CLEARANCES], dim=1)
+        stopped = torch.stack(
+            [along_walls(poses[:-1], meant[1:], seen, clearance) for clearance in torch.tensor(CLEARANCES)], dim=1
+        )
         rows.append(
             (actions, steps_between(poses[:-1], poses[1:]), move[1:], stopped, meant[1:], move[:-1], meant[:-1])
         )

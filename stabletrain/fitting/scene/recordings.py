@@ -1,7 +1,7 @@
 """The recordings from which a scene is learned, as pairs of frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +17,7 @@ HISTORY = 12  # actions before a frame from which its momentum is worked out
 LEVEL_WITHIN = 129  # frames; without poses, the camera is taken to be level on average over so many
 
 
-@dataclass
-class Pairs:
+class Pairs(NamedTuple):
     """Frames, each with a later one."""
 
     frames: Tensor

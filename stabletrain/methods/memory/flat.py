@@ -80,7 +80,9 @@ class FlatGeometry(Geometry):
     def camera_copy(self) -> Camera:
         return copy.deepcopy(self.camera).cpu()
 
-    def fit(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool) -> str:
+    def fit(
+        self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool, device: torch.device
+    ) -> str:
         fit = fit_camera(self.camera, store, episodes, space, use_poses, self.settings.fov)
         if fit.faults:
             step = "give data with poses, or track it with methods.memory.scene=true"

@@ -7,9 +7,16 @@ from torch import Tensor, nn
 
 from stabletrain.methods.latent_guidance import GAIN, Views, blended
 from stabletrain.models.extension import Guidance
+from stabletrain.utils.devices import constant
 
 HIDDEN = 16
 CONTRAST = 4  # brings a difference between two pictures up to the size of the other planes
+
+
+def _gap(one: Tensor, other: Tensor, known: Tensor) -> Tensor:
+    """(…,1,H,W): how far two pictures' colours differ, where they are `known`."""
+    total = torch.linalg.vector_norm(one - other, 1, dim=-3, keepdim=True)
+    return constant(0, total.device).addcmul(total, known, value=CONTRAST / 3)
 
 
 class PixelGuide(nn.Module):
@@ -37,16 +44,16 @@ class PixelGuide(nn.Module):
     def forward(self, views: Views, show: Callable[[Tensor], None] | None = None) -> Guidance:
         """`show` is given the gates, (B,layers,1,H,W), whenever they are applied."""
         pictures, known = views.pictures, views.known
-        change = (pictures[:, 0] - pictures[:, -1]).abs().mean(dim=1, keepdim=True) * known.all(dim=1)
-        planes = (torch.cat([pictures, torch.ones_like(known), views.hints], dim=2) * known).flatten(1, 2)
-        planes = torch.cat([planes, CONTRAST * change], dim=1).contiguous(memory_format=torch.channels_last)
+        change = _gap(pictures[:, 0], pictures[:, -1], known.all(dim=1))
+        planes = (torch.cat([pictures, known, views.hints], dim=2) * known).flatten(1, 2)
+        planes = torch.cat([planes.movedim(1, -1), change.movedim(1, -1)], dim=-1).movedim(-1, 1)  # channels last
         planes = torch.cat([planes, self.judge(planes)], dim=1)
         prior = self.from_planes(planes)
 
         def amend(estimate: Tensor, features: Tensor) -> Tensor:
-            gaps = CONTRAST * ((pictures - estimate.detach()[:, None]).abs() * known).mean(dim=2)
+            gaps = _gap(pictures, estimate.detach()[:, None], known)[:, :, 0]
             logits = self.from_features(features.to(prior.dtype)) + self.from_gaps(gaps) + prior
-            gates = (GAIN * logits.float()).tanh()[:, :, None] * (known & self.gated)
+            gates = (GAIN * logits.float()).tanh()[:, :, None] * (known if self.gated else 0)
             if show:
                 show(gates)
             return blended(estimate, pictures, gates, range(gates.shape[1]))

@@ -42,8 +42,10 @@ class Geometry(ABC):
         """The lens and each action's step, on the CPU."""
 
     @abstractmethod
-    def fit(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool) -> str:
-        """Learn from the training episodes, and say what was found."""
+    def fit(
+        self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool, device: torch.device
+    ) -> str:
+        """Learn from the training episodes, and say what was found. Heavy work may be done on `device`."""
 
     @abstractmethod
     def poses(self, store: EpisodeStore, space: ActionSpace) -> Callable[[int, np.ndarray], np.ndarray]:
@@ -74,6 +76,7 @@ class Remembering(Follower):
 
     def __init__(self, past: Past, guide: Guide) -> None:
         self._guide, self.seen, self.active = guide, 0, past.present.any(dim=1, keepdim=True)
+        self._marks = torch.zeros_like(self.active), torch.ones_like(self.active)
         self.watcher: Watcher | None = None
         self.guided: list[Any] = []  # what `_store` will need of each frame that is not yet seen
 
@@ -98,7 +101,7 @@ class Remembering(Follower):
             return self._guide(recalls, tells)
 
     def see(self, frame: Tensor, generated: bool) -> None:
-        self._store(frame, self.guided.pop(0), torch.full_like(self.active, generated))
+        self._store(frame, self.guided.pop(0), self._marks[int(generated)])
         self.seen += 1
 
     def watch(self, watcher: Watcher) -> bool:

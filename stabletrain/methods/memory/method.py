@@ -70,7 +70,8 @@ class Memory(Method):
         if not self.settings.scene or self.settings.scene.steps:
             require_centred(store, episodes)
         earlier = {name: tensor.clone() for name, tensor in self.named_buffers()}
-        text = self.geometry.fit(store, episodes, space, self.settings.poses == "auto" and gives_poses(store))
+        use_poses = self.settings.poses == "auto" and gives_poses(store)
+        text = self.geometry.fit(store, episodes, space, use_poses, self.calibration_device)
         if earlier[self.geometry.steps].any() and not all(earlier[n].equal(now) for n, now in self.named_buffers()):
             text += " This fit replaces the checkpoint's own, so step 0 differs from the checkpoint."
         return text

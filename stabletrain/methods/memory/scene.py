@@ -58,10 +58,12 @@ class SceneGeometry(Geometry):
         camera.steps.copy_(self.scene.steps[:, :5])
         return camera
 
-    def fit(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool) -> str:
+    def fit(
+        self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool, device: torch.device
+    ) -> str:
         scene = self.scene
         if self.fitting_steps:
-            fill_scene(scene, store, episodes, space, self.fitting_steps, use_poses, self.settings.fov)
+            fill_scene(scene, store, episodes, space, self.fitting_steps, use_poses, self.settings.fov, device)
         elif not scene.unrest.any() or not scene.steps.any():
             raise UserError(
                 "methods.memory.scene.steps is 0, but the checkpoint has no fitted scene to keep. Unset it."

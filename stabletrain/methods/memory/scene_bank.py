@@ -11,7 +11,6 @@ from stabletrain.geometry.projection import between, carry
 from stabletrain.geometry.scene import Scene
 from stabletrain.methods.memory.slots import Slots, view_distances
 from stabletrain.utils.devices import constant
-from stabletrain.utils.pixels import to_uint8
 
 FIRST_SOURCES, LATEST_SOURCES = 3, 2  # consulted for each layer, beside the newest frame
 CELLS = (3, 8)  # rows and columns in which a new view's coverage is judged
@@ -28,7 +27,7 @@ class Sources(NamedTuple):
     present: Tensor
     generated: Tensor
     age: Tensor
-    """In frames. The newest has 1."""
+    """In frames. The newest has 0."""
     distance: Tensor
     """From where it was taken to the new camera."""
     cost: Tensor
@@ -59,18 +58,23 @@ class Catalogue(NamedTuple):
         """Those that best cover a `view` (B,4,4), if its depth is about `inverse_depth` (B,1,·,·)."""
         device, (last, newest) = view.device, self.times.max(dim=1, keepdim=True)
         turned, distance = torch.linalg.vector_norm(self.views[..., :3, 2:] - view[:, None, :3, 2:], dim=2).unbind(2)
-        age, present = last + 1 - self.times, self.present & (distance < REACH)
+        age, present = last - self.times, self.present & (distance < REACH)
         youth = torch.where(self.generated, *constant((YOUTH * YOUNG, YOUTH * YOUNG / 100), device))
-        cost = distance.add(turned, alpha=TURNED).add_(self.generated, alpha=GENERATED).addcdiv_(youth, YOUNG + age)
+        cost = distance.add(turned, alpha=TURNED).add_(self.generated, alpha=GENERATED).addcdiv_(youth, YOUNG + 1 + age)
         transfer, guess = between(view[:, None], self.views), F.adaptive_avg_pool2d(inverse_depth, CELLS)
-        shows = carry(transfer, guess[:, None].expand(*age.shape, 1, *CELLS)).inside.flatten(2) & present[..., None]
-        # A latest view is worth less by its age, and a first view by its cost alone.
-        by_age, floor = constant(((1, 0), (0, 0.25)), device)[..., None]
-        slots = _covering(shows[:, None] / (floor.addcmul(by_age, age[:, None]) + cost[:, None])[..., None], newest)
+        shows = carry(transfer, guess[:, None].expand(*age.shape, 1, *CELLS)).inside().flatten(2) & present[..., None]
         facts = [fact[..., None] for fact in (present, self.generated, age, distance, cost)]
         table = torch.cat([*facts, transfer.mT.flatten(2)], dim=2)
+        # A latest view is worth less by its age and its cost, and a first view by its cost alone.
+        floor, weights = constant(((1,), (0.25,)), device), constant(((1, 0, 1), (0, 0, 1)), device)
+        divisors = floor.baddbmm(weights.expand(len(table), 2, 3), table[..., 2:5].mT)
+        slots = _covering(shows[:, None] / divisors[..., None], newest)
         table = table.gather(1, slots[..., None].expand(-1, -1, table.shape[2]))
         return Sources(slots, *table[..., :5].unbind(2), table[..., 5:].unflatten(2, (4, 4)).mT)
+
+
+def _bytes(frames: Tensor) -> Tensor:
+    return constant(127.5, frames.device).add(frames.detach().float(), alpha=127.5).clamp_(0, 255).round_().byte()
 
 
 class Frames(NamedTuple):
@@ -85,14 +89,14 @@ class Frames(NamedTuple):
         """It begins with `frames` (B,T,3,H,W), each written to its slot in `slots` (B,T)."""
         rows = torch.arange(len(frames), device=frames.device)[:, None]
         own = cls(rows, frames.new_zeros(len(frames), size, *frames.shape[2:], dtype=torch.uint8))
-        own.store[:, : frames.shape[1]] = to_uint8(frames[:, :size].detach().float())
+        own.store[:, : frames.shape[1]] = _bytes(frames[:, :size])
         for t in range(size, frames.shape[1]):  # each of these replaces an earlier one
             own.write(frames[:, t], slots[:, t, None])
         return own
 
     def write(self, frame: Tensor, slot: Tensor) -> None:
         """`slot` is (B,1)."""
-        self.store[self.rows, slot] = to_uint8(frame.detach().float())[:, None]
+        self.store[self.rows, slot] = _bytes(frame)[:, None]
 
     def read(self, slots: Tensor) -> Tensor:
         return self.store[self.rows, slots]
@@ -123,11 +127,10 @@ class SceneBank(Slots):
         worth = torch.maximum(from_older * torch.where(self.generated, 1, 8), from_newer) + 1e-3
         return worth / (1 + places.square().sum(dim=2))
 
-    def add(self, views: Tensor, present: Tensor, generated: Tensor) -> Tensor:
-        """Make room for frames at `views` (B,T,4,4), oldest first, and give their slots (B,T)."""
-        return self._write(views[..., :3, 3], present, generated, (self.views, views))
+    def add(self, views: Tensor, present: Tensor, generated: Tensor, *read: Tensor) -> Tensor:
+        """Take in frames at `views` (B,T,4,4), oldest first, and give their slots (B,T).
 
-    def note(self, slots: Tensor, maps: Tensor, outlines: Tensor) -> None:
-        """Keep what was read from the frames in `slots` (B,K). The others are (B·K,…)."""
-        self.maps[self.rows[:, None], slots] = maps.half().unflatten(0, slots.shape)
-        self.outlines[self.rows[:, None], slots] = outlines.unflatten(0, slots.shape)
+        `read` are their maps and outlines, (B,T,…), if those are known.
+        """
+        pairs = zip((self.views, self.maps, self.outlines), (views, *read), strict=False)
+        return self._write(views[..., :3, 3], present, generated, *pairs)

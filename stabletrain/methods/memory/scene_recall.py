@@ -14,13 +14,12 @@ from torch.nn import functional as F
 
 from stabletrain.geometry.projection import carry, places, sample, slopes
 from stabletrain.geometry.scene import Lens
-from stabletrain.methods.latent_guidance import filled_means
+from stabletrain.geometry.splatting import splat
 from stabletrain.methods.memory.scene_bank import Frames, Sources
 from stabletrain.utils.devices import constant
 
 LAYERS = 2
 HINTS = ("recent", "age", "generated", "near", "blur", "moving", "hidden")
-FRONT = 4  # a point counts by this power of its inverse depth, so that of two in one cell the nearer decides
 SAME_SURFACE, BEHIND = 0.3, 0.7  # logarithms of a ratio of depths: within noise, and surely another surface
 MOVING, BLUR, HIDDEN, EDGE = 1.0, 0.2, 1.0, 0.3  # what each counts against a pixel, in the unit of `Sources.cost`
 SMALLEST_AREA = 0.04  # of a stored pixel; one that is stretched further than this, or seen from behind, is unusable
@@ -77,18 +76,6 @@ class SceneRecall(NamedTuple):
         return constant(-1, atlas.device).add(pictures, alpha=2 / 255).clamp_(-1, 1)
 
 
-def _splat(transfer: Tensor, inverse_depth: Tensor, weight: Tensor) -> Tensor:
-    """The inverse depth (N,1,h,w) that each stored frame's surface has in the new view. Gaps are filled from nearby."""
-    carried, size = carry(transfer, inverse_depth), inverse_depth.shape[2:]
-    height, width = (max(1, side // 2) for side in size)
-    half, first, last = constant(((width / 2, height / 2), (0, 0), (width - 1, height - 1)), weight.device)[..., None]
-    column, row = half.addcmul(carried.places.flatten(2), half).clamp_(first, last).long().split(1, dim=1)
-    weight = weight * carried.inside * carried.inverse_depth.clamp(max=30) ** FRONT
-    points, cells = (weight * carried.pixels[:, 2:]).flatten(2), column.add(row, alpha=width).expand(-1, 2, -1)
-    sums = points.new_zeros(len(points), 2, height * width).scatter_add_(2, cells, points)
-    return F.interpolate(filled_means(sums.unflatten(2, (height, width))), size, mode="bilinear").clamp(min=1e-2)
-
-
 def _areas(landed: Tensor) -> Tensor:
     """(N,1,h,w): how many stored pixels each new one covers. It is negative where a surface is seen from behind."""
     across, down = slopes(landed)
@@ -100,49 +87,50 @@ def _side_by_side(planes: Sequence[Tensor], like: Tensor) -> Tensor:
     return torch.cat([plane.expand_as(like) for plane in planes], dim=1)
 
 
-def _all_within(*ranges: tuple[float, Tensor, float], like: Tensor) -> Tensor:
+def _within(*ranges: tuple[float, Tensor, float], like: Tensor) -> Tensor:
+    """(N,·,h,w) bool: whether each plane lies between its limits."""
     lows, planes, highs = zip(*ranges, strict=True)
     values = _side_by_side(planes, like)
-    return (values.clamp(*constant((lows, highs), like.device)[..., None, None]) == values).all(dim=1, keepdim=True)
+    return values.clamp(*constant((lows, highs), like.device)[..., None, None]) == values
 
 
 def recall(lens: Lens, sources: Sources, maps: Tensor) -> SceneRecall:
     """`maps` (B,K,2,h,w) are the sources'. The overlay is neither taken from a stored frame nor filled in."""
     shape, transfer = sources.slots.shape, sources.transfer.flatten(0, 1)
-    stored_depth, stored_moving = maps.float().flatten(0, 1).split(1, dim=1)
+    maps = maps.flatten(0, 1)
+    stored = torch.cat([maps, lens.inner.expand(len(maps), -1, -1, -1)], dim=1)
     present, generated, age, distance, cost = (fact.flatten()[:, None, None, None] for fact in sources[1:6])
-    here = _splat(torch.linalg.inv_ex(transfer).inverse, stored_depth, lens.inner)
+    here = splat(torch.linalg.inv_ex(transfer).inverse, stored[:, :1], lens.inner)
     there = carry(transfer, here)
-    found = sample(_side_by_side([stored_depth.log(), stored_moving, lens.inner], here), there.places)
-    (log_depth, moving, world), areas = found.split(1, dim=1), _areas(there.places)
-    mismatch = (log_depth - there.inverse_depth.log()).abs()
-    certain = ((1, truth, 1) for truth in (there.inside, present, lens.world))
-    shown = _all_within(*certain, (0.3, world, inf), (0, mismatch, BEHIND), (SMALLEST_AREA, areas, inf), like=here)
-    solid = (here * (shown & (moving < 0.5))).unflatten(0, shape)  # a creature hides nothing later
+    stored[:, 0].log_()
+    (log_depth, moving, world), areas = sample(stored, there.places).split(1, dim=1), _areas(there.places)
+    mismatch, margin = (log_depth - there.inverse_depth.log()).abs(), there.margin()
+    certain = ((1, truth, 1) for truth in (there.ahead, present, lens.world))
+    likely = (0, margin, 1), (0.3, world, inf), (0, mismatch, BEHIND), (SMALLEST_AREA, areas, inf)
+    marks = _within(*certain, *likely, (0, moving, 0.5), (1 - 2 / here.shape[3], margin, inf), like=here)
+    shown, at_edge = marks[:, :-2].all(dim=1, keepdim=True), marks[:, -1:]
+    solid = (here * marks[:, :-1].all(dim=1, keepdim=True)).unflatten(0, shape)  # a creature hides nothing later
     behind = (solid.amax(dim=1, keepdim=True) / here.unflatten(0, shape)).flatten(0, 1).log()
-    hidden = (behind.maximum(mismatch) - SAME_SURFACE).relu()
+    hidden = F.softshrink(behind.maximum(mismatch), SAME_SURFACE)
 
     # Each plane, with its factor as a hint, and what it counts against a pixel in the first layer and in the latest.
     table = {
-        "recent": (age.reciprocal(), 1, 0, 0),
-        "age": (age.log(), 1 / 5, 0, 1),
+        "recent": (log_age := age.log1p(), -1, 0, 0),
+        "age": (log_age, 1 / 5, 0, 1),
         "generated": (generated, 1, 0, 0),
-        "near": ((distance / -HERE).exp(), 1, 0, 0),
+        "near": (distance, -1 / HERE, 0, 0),
         "blur": (areas.clamp(SMALLEST_AREA, 1).log(), -1 / 2, -BLUR, 0),
         "moving": (moving, 1, MOVING, 0),
         "hidden": (hidden, 1, HIDDEN, 4 * HIDDEN),
     }
-    others = (
-        (there.margin > 1 - 2 / here.shape[3], 0, EDGE, 4 * EDGE),
-        (cost, 0, 1, 0),
-        (here, 0, 0, 0),
-        (shown, 0, 0, 0),
-    )
+    others = ((at_edge, 0, EDGE, 4 * EDGE), (cost, 0, 1, 0), (here, 0, 0, 0), (shown, 0, 0, 0))
     columns, *numbers = zip(*(table[name] for name in HINTS), *others, strict=True)
     planes, factors = _side_by_side(columns, here), constant(tuple(numbers), here.device)
     costs = factors[1:].expand(len(planes), -1, -1).bmm(planes.flatten(2)).unflatten(2, here.shape[2:])
     source = costs.where(shown, constant(inf, here.device)).unflatten(0, shape).min(dim=1).indices[:, :, None]
     chosen = planes.unflatten(0, shape).gather(1, source.expand(-1, -1, len(columns), -1, -1))
     inverse_depth, known = chosen[:, :, -2:].split(1, dim=2)
-    hints = (chosen[:, :, : len(HINTS)] * factors[0, : len(HINTS), None, None]).clamp_(max=known)
+    hints = chosen[:, :, : len(HINTS)] * factors[0, : len(HINTS), None, None]
+    hints[:, :, :4:3].exp_()  # `recent` and `near`
+    hints.clamp_(max=known)
     return SceneRecall(sources.slots, there.places.unflatten(0, shape), source, known.bool(), inverse_depth, hints)

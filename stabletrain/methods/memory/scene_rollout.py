@@ -85,10 +85,10 @@ def _observe(scene: Scene, lens: Lens, frame: Tensor, guided: _Guided) -> _Seen:
     recalled = scene.shrunk(guided.views.pictures[:, 0])
     expected, drawn = paired_textures((recalled, small), (usable, lens.inner.expand_as(usable)))
     known = Reference(expected, found.inverse_depth[:, 0], pose)
-    shown, misfit = track(lens.optics.views, known, drawn, pose, guided.spread)
+    shown, misfit = track(lens.optics, known, drawn, None, guided.spread)
     is_elsewhere = misfit < (unmoved_misfit(known, drawn) - CLEARLY).clamp(max=LOST)
     motion = guided.motion.corrected(torch.where(is_elsewhere[:, None], shown, pose))
-    view, maps = lens.optics.views(motion.pose), scene.read(small).maps()
+    view, maps = lens.optics.views(motion.pose), scene.maps(small)
     return _Seen(motion, view, maps, outlines(view, maps))
 
 
@@ -137,16 +137,15 @@ class Tracking(Remembering):
             views = self.lens.optics.views(poses)
             self.coming = list(views[:, count:].unbind(1))
             self.bank = bank = SceneBank(scene, rows, min(size, poses.shape[1]) if self.trains else size, device)
-            self.first_slots = bank.add(views[:, :count], past.present, past.generated)
-            self.frames = Frames.of(past.frames, self.first_slots, bank.size)
             if past.actions is None:
-                self.guess = scene.read(past.frames[:, -1]).inverse_depth
-                return
-            self.motion = Motion(*(every[:, -1] for every in scene.motions(poses, past.actions)))
-            slots = torch.arange(min(count, size), device=device).expand(rows, -1)
-            maps = self._maps(slots)
-            bank.note(slots, maps, outlines(bank.views[:, :count].flatten(0, 1), maps))
-            self.guess = maps.unflatten(0, slots.shape)[bank.rows, self.first_slots[:, -1], :1]
+                self.guess = scene.maps(past.frames[:, -1])[:, :1]
+                self.first_slots = bank.add(views[:, :count], past.present, past.generated)
+            else:
+                self.motion = Motion(*(every[:, -1] for every in scene.motions(poses, past.actions)))
+                maps = scene.maps(past.frames.flatten(0, 1))
+                read = [part.unflatten(0, (rows, count)) for part in (maps, outlines(views.flatten(0, 1), maps))]
+                self.guess, self.first_slots = read[0][:, -1, :1], bank.add(views, past.present, past.generated, *read)
+            self.frames = Frames.of(past.frames, self.first_slots, bank.size)
 
     def _poses(self, past: Past) -> Tensor:
         if past.actions is None:
@@ -156,16 +155,14 @@ class Tracking(Remembering):
             return self.scene.in_depths(past.poses)
         return self.scene.locate(past.frames, past.actions)
 
-    def _maps(self, slots: Tensor) -> Tensor:
-        return self.scene.read(to_float(self.frames.read(slots).flatten(0, 1))).maps()
-
     @torch.no_grad()
     @full_precision()
     def _recall(self, action: Tensor) -> tuple[Views, _Guided]:
         bank = self.bank
         if self.trains:
             sources = bank.catalogue.choose(view := self.coming.pop(0), self.guess)
-            found = recall(self.lens, sources, self._maps(sources.slots).half().unflatten(0, sources.slots.shape))
+            maps = self.scene.maps(to_float(self.frames.read(sources.slots).flatten(0, 1))).half()  # as in a bank
+            found = recall(self.lens, sources, maps.unflatten(0, sources.slots.shape))
             guided = _Guided(view, found, _views(found, self.frames))
         else:
             before = self.guided[-1].motion if self.guided else self.motion
@@ -177,13 +174,12 @@ class Tracking(Remembering):
         with _geometry(frame.device):
             frame, view = frame.float(), guided.view
             if self.trains:
-                maps = self.scene.read(frame).maps()
+                read = [self.scene.maps(frame)]
             else:
-                self.motion, view, maps, outline = self._replayed(_observe, self.scene, self.lens, frame, guided)
-            slots, self.guess = self.bank.add(view[:, None], self.active, generated), maps[:, :1]
+                self.motion, view, *read = self._replayed(_observe, self.scene, self.lens, frame, guided)
+            slots = self.bank.add(view[:, None], self.active, generated, *(part[:, None] for part in read))
             self.frames.write(frame, slots)
-            if not self.trains:
-                self.bank.note(slots, maps, outline)
+            self.guess = read[0][:, :1]
         if self.full:
             self.full.waiting.append((guided.found.first_layer(), guided.views.pictures[:, 0], slots))
 

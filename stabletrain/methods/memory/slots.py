@@ -29,14 +29,14 @@ class Slots(ABC):
         `more` pairs a store (B,S,…) with its new values (B,T,…). Once all slots are taken, the least worth goes.
         """
         rows, count = present.shape
-        slots = torch.arange(self.count, self.count + count, device=present.device).expand(rows, -1).clone()
-        pairs = [*more, (self.present, present), (self.generated, generated), (self.times, slots.float())]
+        times = torch.arange(self.count, self.count + count, device=present.device).expand(rows, -1)
+        pairs, replaced = [*more, (self.present, present), (self.generated, generated), (self.times, times)], []
         if free := max(0, min(count, self.size - self.count)):
             for store, new in pairs:
                 store[:, self.count : self.count + free] = new[:, :free]
         for t in range(free, count):
-            slots[:, t] = slot = torch.where(self.present, self._worth(places[:, t]), -1).argmin(dim=1)
+            replaced.append(torch.where(self.present, self._worth(places[:, t]), -1).argmin(dim=1, keepdim=True))
             for store, new in pairs:
-                store[self.rows, slot] = new[:, t]
+                store[self.rows[:, None], replaced[-1]] = new[:, t, None].to(store.dtype)
         self.count += count
-        return slots
+        return torch.cat([times[:, :free], *replaced], dim=1) if replaced else times

@@ -84,8 +84,8 @@ class Denoiser(nn.Module):
         arguments = (c_noise, context, c_context, given.actions, *inputs)
         output, features = self.runner(self.inner_model.output_and_features, c_in * x, *arguments)
         for guidance in given.guidance:
-            estimate = c_skip * x + c_out * output
-            output = output + (guidance.amend(estimate, features) - estimate) / c_out
+            estimate = (c_skip * x).addcmul(c_out, output)
+            output = output.addcdiv(guidance.amend(estimate, features) - estimate, c_out)
         return output
 
     def forward(self, x: Tensor, sigma: Tensor, given: Conditions) -> Tensor:

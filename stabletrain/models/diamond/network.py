@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from einops import rearrange
@@ -48,11 +49,13 @@ class ModulatedNorm(nn.Module):
 
     def forward(self, x: Tensor, cond: Tensor) -> Tensor:
         scale, shift = self.linear(cond)[:, :, None, None].chunk(2, dim=1)
-        return torch.addcmul(shift, F.group_norm(x, norm_groups(x.shape[1])), 1 + scale)
+        # CUDA's autocast would cast to float32 and back, though its kernels add in float32 anyway.
+        with torch.autocast("cuda", enabled=False) if x.is_cuda else nullcontext():
+            return F.group_norm(x, norm_groups(x.shape[1])) * (1 + scale) + shift
 
     def activated(self, x: Tensor, cond: Tensor) -> Tensor:
         """The same with SiLU. Without gradients it makes one tensor in place of three, which keeps it in the cache."""
-        if torch.is_grad_enabled() or x.is_cuda:
+        if torch.is_grad_enabled():
             return F.silu(self(x, cond))
         scale, shift = self.linear(cond).chunk(2, dim=1)
         y = F.group_norm(x, norm_groups(x.shape[1]))
