@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from stabletrain.geometry.camera import axes
-from stabletrain.utils.devices import floats, kept_per_device
+from stabletrain.utils.devices import constant, floats, kept_per_device
 from stabletrain.utils.errors import UserError
 
 NEAREST = 0.05  # of its depth in the other view: a point that comes nearer than this counts as behind the camera
+IN_VIEW = ((-1, 1), (-1, 1), (1, 1))  # the limits of a carried pixel's first three numbers
 RIGID = 0.02  # the error that an entry of a pose's matrix may have, from rounding or a sensor
 
 
@@ -68,9 +69,19 @@ def between(source: Tensor, target: Tensor) -> Tensor:
     return torch.linalg.solve_ex(target, source).result
 
 
+def within(planes: Tensor, limits: tuple[tuple[float, float], ...]) -> Tensor:
+    """Whether each of `planes` (...,C,H,W) lies between its two `limits`."""
+    return planes.clamp(*constant(limits, planes.device).T[..., None, None]) == planes
+
+
+def apart(one: Tensor, other: Tensor) -> Tensor:
+    """|one − other|, in one operation."""
+    return F.smooth_l1_loss(*torch.broadcast_tensors(one, other), reduction="none", beta=1e-12)
+
+
 class Carried(NamedTuple):
     pixels: Tensor
-    """(...,4,H,W), in the other view."""
+    """(...,4,H,W), in the other view. The 1 is less where a point is behind that camera."""
 
     @property
     def places(self) -> Tensor:
@@ -80,17 +91,9 @@ class Carried(NamedTuple):
     def inverse_depth(self) -> Tensor:
         return self.pixels[..., 3:, :, :]
 
-    @property
-    def ahead(self) -> Tensor:
-        """1, or less where a point is behind that camera."""
-        return self.pixels[..., 2:3, :, :]
-
-    def margin(self) -> Tensor:
-        """0 at the centre of that picture, and 1 at its edges."""
-        return torch.linalg.vector_norm(self.places, torch.inf, dim=-3, keepdim=True)
-
     def inside(self) -> Tensor:
-        return self.margin() <= self.ahead.floor()
+        """(...,1,H,W) bool: in front of that camera, and in its picture."""
+        return within(self.pixels[..., :3, :, :], IN_VIEW).all(dim=-3, keepdim=True)
 
 
 def carry(transfer: Tensor, inverse_depth: Tensor) -> Carried:

@@ -36,7 +36,8 @@ def _filled_means(sums: Tensor, height: int, width: int) -> Tensor:
         blocks = (fewer_rows, rows // fewer_rows, fewer_columns, columns // fewer_columns)
         sums = levels[-1].unflatten(2, blocks).nansum(dim=(3, 5)).flatten(2)
         levels.append(sums / sums[:, :1])
-    is_filled, means = torch.cat(levels, dim=2).nan_to_num_()[..., _cells_above(height, width, sums.device)].chunk(2, 1)
+    cells, above = torch.cat(levels, dim=2).nan_to_num_(), _cells_above(height, width, sums.device)
+    is_filled, means = cells.gather(2, above.view(-1).expand(len(cells), 2, -1)).unflatten(2, above.shape).chunk(2, 1)
     return means.gather(4, is_filled.argmax(dim=4, keepdim=True))[..., 0]
 
 

@@ -53,8 +53,7 @@ def textures(frames: Tensor, usable: Tensor) -> list[Texture]:
     """Of `frames` (B,3,H,W), at half and at full size. What is not `usable` (B,1,H,W) is not blurred into the rest."""
     levels, some = [], usable + 1e-3
     # Beside the grey lies a plane of ones, so that one blur gives both the weighted sum and the weight.
-    mixture, ones = constant(((1 / 3,) * 3, (0,) * 3), frames.device), constant((0, 1), frames.device)
-    fine = blurred(F.conv2d(frames, mixture[..., None, None], ones) * some, (1, 6, 1))
+    fine = blurred(F.pad(frames.mean(dim=1, keepdim=True), (0, 0, 0, 0, 0, 1), value=1) * some, (1, 6, 1))
     coarse = blurred((fine := fine / fine[:, 1:]) * some, (1, 2, 1))
     for planes, weight in ((halved(coarse / coarse[:, 1:]), halved(usable).square()), (fine, usable)):
         grey, sums = planes[:, :1], blurred(planes * weight, WIDE)

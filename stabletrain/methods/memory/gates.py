@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from stabletrain.geometry.projection import apart
 from stabletrain.methods.latent_guidance import GAIN, Views, blended
 from stabletrain.models.extension import Guidance
 from stabletrain.utils.devices import constant
@@ -15,7 +16,7 @@ CONTRAST = 4  # brings a difference between two pictures up to the size of the o
 
 def _gap(one: Tensor, other: Tensor, known: Tensor) -> Tensor:
     """(…,1,H,W): how far two pictures' colours differ, where they are `known`."""
-    total = torch.linalg.vector_norm(one - other, 1, dim=-3, keepdim=True)
+    total = apart(one, other).sum(dim=-3, keepdim=True)
     return constant(0, total.device).addcmul(total, known, value=CONTRAST / 3)
 
 

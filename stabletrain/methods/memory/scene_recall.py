@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stabletrain.geometry.projection import carry, places, sample, slopes
+from stabletrain.geometry.projection import IN_VIEW, apart, carry, places, sample, slopes, within
 from stabletrain.geometry.scene import Lens
 from stabletrain.geometry.splatting import splat
 from stabletrain.methods.memory.scene_bank import Frames, Sources
@@ -83,54 +83,71 @@ def _areas(landed: Tensor) -> Tensor:
 
 
 def _side_by_side(planes: Sequence[Tensor], like: Tensor) -> Tensor:
-    """(N,·,h,w), in float32, of planes that are each as `like` (N,1,h,w), or broadcast to it."""
-    return torch.cat([plane.expand_as(like) for plane in planes], dim=1)
+    """(N,·,h,w) in float32, of `planes` (N,·,h,w) that may broadcast to the rows and the size of `like`."""
+    return torch.cat([plane.expand(len(like), -1, *like.shape[2:]) for plane in planes], dim=1)
 
 
-def _within(*ranges: tuple[float, Tensor, float], like: Tensor) -> Tensor:
-    """(N,·,h,w) bool: whether each plane lies between its limits."""
-    lows, planes, highs = zip(*ranges, strict=True)
-    values = _side_by_side(planes, like)
-    return values.clamp(*constant((lows, highs), like.device)[..., None, None]) == values
+class _Sight(NamedTuple):
+    """What each of N sources shows of the new view. Each is (N,1,h,w), but for the first."""
+
+    landed: Tensor
+    inverse_depth: Tensor
+    """Of its surface, in the new view."""
+    shown: Tensor
+    solid: Tensor
+    """Shown, and no creature. Only that hides other frames."""
+    central: Tensor
+    """Not at the edge of the source."""
+    moving: Tensor
+    areas: Tensor
+    mismatch: Tensor
+    """The logarithm of the ratio between the depth that it should have in the source, and the one that it has."""
 
 
-def recall(lens: Lens, sources: Sources, maps: Tensor) -> SceneRecall:
-    """`maps` (B,K,2,h,w) are the sources'. The overlay is neither taken from a stored frame nor filled in."""
-    shape, transfer = sources.slots.shape, sources.transfer.flatten(0, 1)
-    maps = maps.flatten(0, 1)
-    stored = torch.cat([maps, lens.inner.expand(len(maps), -1, -1, -1)], dim=1)
-    present, generated, age, distance, cost = (fact.flatten()[:, None, None, None] for fact in sources[1:6])
+def _sight(lens: Lens, transfer: Tensor, maps: Tensor, present: Tensor) -> _Sight:
+    """The overlay is neither taken from a stored frame nor filled in in the new one."""
+    stored = _side_by_side([maps, lens.inner], maps)
     here = splat(torch.linalg.inv_ex(transfer).inverse, stored[:, :1], lens.inner)
     there = carry(transfer, here)
     stored[:, 0].log_()
     (log_depth, moving, world), areas = sample(stored, there.places).split(1, dim=1), _areas(there.places)
-    mismatch, margin = (log_depth - there.inverse_depth.log()).abs(), there.margin()
-    certain = ((1, truth, 1) for truth in (there.ahead, present, lens.world))
-    likely = (0, margin, 1), (0.3, world, inf), (0, mismatch, BEHIND), (SMALLEST_AREA, areas, inf)
-    marks = _within(*certain, *likely, (0, moving, 0.5), (1 - 2 / here.shape[3], margin, inf), like=here)
-    shown, at_edge = marks[:, :-2].all(dim=1, keepdim=True), marks[:, -1:]
-    solid = (here * marks[:, :-1].all(dim=1, keepdim=True)).unflatten(0, shape)  # a creature hides nothing later
-    behind = (solid.amax(dim=1, keepdim=True) / here.unflatten(0, shape)).flatten(0, 1).log()
-    hidden = F.softshrink(behind.maximum(mismatch), SAME_SURFACE)
+    mismatch, edge = apart(log_depth, there.inverse_depth.log()), 1 - 2 / here.shape[3]
+    planes = [there.pixels[:, :3], present, lens.world, world, mismatch, areas, moving, there.places]
+    limits = (*IN_VIEW, (1, 1), (1, 1), (0.3, inf), (0, BEHIND), (SMALLEST_AREA, inf), (0, 0.5), *[(-edge, edge)] * 2)
+    marks = within(_side_by_side(planes, here), limits)
+    shown, solid, central = (part.all(dim=1, keepdim=True) for part in (marks[:, :-3], marks[:, :-2], marks[:, -2:]))
+    return _Sight(there.places, here, shown, solid, central, moving, areas, mismatch)
 
-    # Each plane, with its factor as a hint, and what it counts against a pixel in the first layer and in the latest.
-    table = {
-        "recent": (log_age := age.log1p(), -1, 0, 0),
-        "age": (log_age, 1 / 5, 0, 1),
-        "generated": (generated, 1, 0, 0),
-        "near": (distance, -1 / HERE, 0, 0),
-        "blur": (areas.clamp(SMALLEST_AREA, 1).log(), -1 / 2, -BLUR, 0),
-        "moving": (moving, 1, MOVING, 0),
-        "hidden": (hidden, 1, HIDDEN, 4 * HIDDEN),
-    }
-    others = ((at_edge, 0, EDGE, 4 * EDGE), (cost, 0, 1, 0), (here, 0, 0, 0), (shown, 0, 0, 0))
-    columns, *numbers = zip(*(table[name] for name in HINTS), *others, strict=True)
+
+def recall(lens: Lens, sources: Sources, maps: Tensor) -> SceneRecall:
+    """`maps` (B,K,2,h,w) are those of the `sources`."""
+    shape = sources.slots.shape
+    present, generated, age, distance, cost = (fact.flatten()[:, None, None, None] for fact in sources[1:6])
+    sight = _sight(lens, sources.transfer.flatten(0, 1), maps.flatten(0, 1), present)
+    here = sight.inverse_depth
+    front = (here * sight.solid).unflatten(0, shape).amax(dim=1, keepdim=True)
+    behind = (front / here.unflatten(0, shape)).flatten(0, 1).log()
+    # Each plane, its factor as a hint, and what it counts against a pixel in the first layer and in the latest.
+    table = [
+        (log_age := age.log1p(), -1, 0, 0),
+        (log_age, 1 / 5, 0, 1),
+        (generated, 1, 0, 0),
+        (distance, -1 / HERE, 0, 0),
+        (sight.areas.clamp(SMALLEST_AREA, 1).log(), -1 / 2, -BLUR, 0),
+        (sight.moving, 1, MOVING, 0),
+        (F.softshrink(behind.maximum(sight.mismatch), SAME_SURFACE), 1, HIDDEN, 4 * HIDDEN),  # so far, `HINTS`
+        (sight.central, 0, -EDGE, -4 * EDGE),
+        (cost, 0, 1, 0),
+        (here, 0, 0, 0),
+        (sight.shown, 0, 0, 0),
+    ]
+    columns, *numbers = zip(*table, strict=True)
     planes, factors = _side_by_side(columns, here), constant(tuple(numbers), here.device)
     costs = factors[1:].expand(len(planes), -1, -1).bmm(planes.flatten(2)).unflatten(2, here.shape[2:])
-    source = costs.where(shown, constant(inf, here.device)).unflatten(0, shape).min(dim=1).indices[:, :, None]
-    chosen = planes.unflatten(0, shape).gather(1, source.expand(-1, -1, len(columns), -1, -1))
+    source = costs.where(sight.shown, constant(inf, here.device)).unflatten(0, shape).min(dim=1).indices[:, :, None]
+    chosen = planes.unflatten(0, shape).gather(1, source.expand(-1, -1, len(table), -1, -1))
     inverse_depth, known = chosen[:, :, -2:].split(1, dim=2)
     hints = chosen[:, :, : len(HINTS)] * factors[0, : len(HINTS), None, None]
     hints[:, :, :4:3].exp_()  # `recent` and `near`
-    hints.clamp_(max=known)
-    return SceneRecall(sources.slots, there.places.unflatten(0, shape), source, known.bool(), inverse_depth, hints)
+    landed = sight.landed.unflatten(0, shape)
+    return SceneRecall(sources.slots, landed, source, known.bool(), inverse_depth, hints.clamp_(max=known))
