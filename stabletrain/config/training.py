@@ -20,12 +20,13 @@ from stabletrain.config.fields import (
 )
 
 Auto = Literal["auto"]
+Precision = Literal["float32", "bf16-mixed", "fp16-mixed"]
 
 
 class Speed(NamedTuple):
     """The settings that may be `auto`, with what that means on a CPU."""
 
-    precision: str = "float32"
+    precision: Precision = "float32"
     max_device_batch: int = 16
     checkpoint_activations: bool = False
     compile: bool = False
@@ -78,7 +79,7 @@ class TrainSettings(Section):
     """`ddp` keeps the whole model on each device. `fsdp` gives each a share, for transformers too large for one."""
     accelerator: Annotated[Literal["auto", "cpu", "cuda"], Fact.INCIDENTAL] = "auto"
     """`auto` takes CUDA where there is one."""
-    precision: Literal["auto", "float32", "bf16-mixed", "fp16-mixed"] = "auto"
+    precision: Literal[Auto, Precision] = "auto"
     """Training arithmetic. `auto`: bf16-mixed on a GPU that has it, or else float32. A resumed run keeps its own."""
     compile: Annotated[bool | Auto, Fact.INCIDENTAL] = "auto"
     """Compile the network for training, which takes a few minutes. `auto`: for long runs of DIAMOND on a GPU."""

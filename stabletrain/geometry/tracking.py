@@ -148,7 +148,8 @@ def track(
     nudged = optics.projections(known.pose[:, None] + nudges)
     by_pose = (differences * spread[..., None]).bmm(nudged.flatten(2)[..., :12])
     own, is_unmoved = torch.linalg.inv_ex(nudged[:, 0]).inverse, guess is None
-    # Its columns: the guess's part of the normal equations, which ends on the way back to it in spreads; and the pose.
+    # `prior` is the guess's part of the normal equations. Its last column, `back`, leads back to the guess, in spreads.
+    # That and the pose lie side by side, so that one operation takes a step in both.
     state = torch.cat([prior.expand(rows, 6, 7), (known.pose if guess is None else guess)[..., None]], dim=2)
     prior, back, pose = state[..., :7], state[..., 6:7], state[..., 7]
     by_step = constant((1, 0), spread.device).addcmul(spread[..., None], constant((0, -1), spread.device))

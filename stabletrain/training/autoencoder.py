@@ -93,6 +93,7 @@ def train_autoencoder(config: Config) -> None:
         network = require(model, NewAutoencoder, "model.new.variant").new_autoencoder(config.model).to(device)
     if marker and (out / CONFIG).exists():
         earlier = resume.stored_config(out)
+        earlier.train.precision = earlier.train.speed.precision
         keep_what_it_began_with(earlier, config)
         resume.check_settings(out, earlier, config)
         if (out / WEIGHTS).exists() and train.steps != earlier.train.steps:

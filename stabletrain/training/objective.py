@@ -67,7 +67,7 @@ class Objective:
         self._unrolls = train.contexts == "unroll" or (self.streams is not None and train.targets > 1)
         hooks = ("loss", "penalty", "alter_batch", "follow")  # through which gradients may join the targets
         joined = train.sharpness or self.long or any(method.has(*hooks) for method in methods.values())
-        self.separable = isinstance(model, FrameModel) and "dynamics" in train.parts and not joined
+        self.separable = type(model).predict is FrameModel.predict and "dynamics" in train.parts and not joined
         """Whether each target's gradient can be taken alone."""
         self.terms: dict[str, Tensor] = {}
         """The methods' own parts of the latest loss."""

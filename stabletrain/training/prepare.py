@@ -196,6 +196,8 @@ def prepare(config: Config, out: Path | None) -> Prepared:
     earlier = _earlier(config, out) if out else None
     with problems.noted():
         launch = Launch.detect(config.train) if out else Launch("self", 1, 1, "cpu")
+        if launch.accelerator == "cuda":  # or every rank would leave a context on the first GPU
+            torch.cuda.set_device(launch.device)
     with problems.noted():
         opened = _resume(config, earlier) if earlier and checkpoint_files(earlier.out) else _begin(config)
         opened.model.check_training(config.train)

@@ -13,7 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.data import default_collate
 
 from stabletrain.config.schema import Config
-from stabletrain.config.training import Speed, TrainSettings
+from stabletrain.config.training import Precision, Speed, TrainSettings
 from stabletrain.training.launch import Launch
 from stabletrain.training.module import FineTuner
 from stabletrain.training.objective import with_host_copies
@@ -35,6 +35,7 @@ class Card:
 
     @classmethod
     def of(cls, device: torch.device, ranks_on_node: int) -> "Card":
+        torch.cuda.empty_cache()
         modern, cores = torch.cuda.get_device_capability(device)[0] >= 8, suggested_max_num_workers(ranks_on_node)
         return cls(torch.cuda.mem_get_info(device)[0], modern, modern and find_spec("triton") is not None, cores)
 
@@ -49,7 +50,7 @@ class Needs:
     """The activations that are saved for the backward pass of one window."""
 
 
-def precision_for(train: TrainSettings, card: Card) -> str:
+def precision_for(train: TrainSettings, card: Card) -> Precision:
     return train.stated_speed.get("precision", "bf16-mixed" if card.bf16 else "float32")
 
 

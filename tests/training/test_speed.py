@@ -54,10 +54,12 @@ def test_an_unrolled_window_needs_the_memory_of_one_target_unless_a_loss_joins_t
     assert window(3, sharpness=True) == pytest.approx(3 * window(1, sharpness=True), rel=0.05)
 
 
-@pytest.mark.parametrize("bf16", [False, True])
-def test_gradients_taken_target_by_target_are_those_of_the_whole_loss(recipe, bf16):
+@pytest.mark.parametrize(("bf16", "recompute"), [(False, False), (True, False), (True, True)])
+def test_gradients_taken_target_by_target_are_those_of_the_whole_loss(recipe, bf16, recompute):
     module = module_of(recipe, {"inverse_prediction": {"share": 0.5, "init": "random"}}, targets=3)
     batch, parts = default_collate([module.datamodule().samples[index] for index in range(4)]), []
+
+    module.model.runner.recompute = recompute
 
     def gradient(backward):
         module.zero_grad()
@@ -66,8 +68,10 @@ def test_gradients_taken_target_by_target_are_those_of_the_whole_loss(recipe, bf
         loss.backward()
         return torch.cat([loss.detach()[None], *(weight.grad.flatten() for weight in module.parameters())])
 
-    torch.testing.assert_close(gradient(lambda loss: parts.append(loss.backward())), gradient(None))
-    assert len(parts) == 2
+    for _ in range(2):  # no cast of a weight may outlast its batch
+        torch.testing.assert_close(gradient(lambda loss: parts.append(loss.backward())), gradient(None))
+        torch.optim.SGD(module.parameters(), 0.1).step()
+    assert len(parts) == 4
 
 
 def test_early_gradients_survive_accumulation_and_two_ranks(cli, recipe):
