@@ -76,7 +76,8 @@ def within(planes: Tensor, limits: tuple[tuple[float, float], ...]) -> Tensor:
 
 def apart(one: Tensor, other: Tensor) -> Tensor:
     """|one − other|, in one operation."""
-    return F.smooth_l1_loss(*torch.broadcast_tensors(one, other), reduction="none", beta=1e-12)
+    one, other = torch.broadcast_tensors(one, other)
+    return F.smooth_l1_loss(one, other, reduction="none", beta=1e-12)
 
 
 class Carried(NamedTuple):

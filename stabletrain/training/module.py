@@ -34,6 +34,7 @@ from stabletrain.training.samples import BatchPlan, FullFrames, StreamSamples, W
 from stabletrain.utils.devices import channels_last, full_precision
 from stabletrain.utils.errors import RunError, UserError
 from stabletrain.utils.pixels import to_float
+from stabletrain.utils.randomness import CounterNoise, Noise
 
 
 def _encode(model: WorldModel, device: torch.device, frames: np.ndarray) -> np.ndarray:
@@ -238,6 +239,7 @@ class FineTuner(LightningModule):
         """Tensors and plain values that `restore` continues from exactly. Every rank must call this."""
         state = {
             "step": self.step,
+            "counter_noise": self.objective.noise_kind is CounterNoise,
             "weights": self._stored(self.model),
             "optimizer": self.trainer.optimizers[0].state_dict(),
             "loss_scale": self.trainer.precision_plugin.state_dict(),
@@ -252,6 +254,7 @@ class FineTuner(LightningModule):
     def restore(self, state: dict[str, Any]) -> None:
         """Call before `fit`, on a module whose model was built from `state["weights"]`."""
         self.first_step = state["step"]
+        self.objective.noise_kind = CounterNoise if state.get("counter_noise") else Noise  # as the run began
         self._restored = {key: state[key] for key in ("optimizer", "loss_scale")}
         if self.average is not None:
             copy_buffers(self.model, self.average)

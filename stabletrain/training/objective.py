@@ -21,7 +21,7 @@ from stabletrain.models.frame_by_frame import FrameModel
 from stabletrain.training.critics import weights_of
 from stabletrain.training.losses import edge_loss, texture_loss
 from stabletrain.training.streams import CODES, PIXELS, Streams
-from stabletrain.utils.devices import channels_last, send
+from stabletrain.utils.devices import CPU, channels_last, send
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import CounterNoise, Noise, generator
@@ -71,6 +71,7 @@ class Objective:
         """Whether each target's gradient can be taken alone."""
         self.terms: dict[str, Tensor] = {}
         """The methods' own parts of the latest loss."""
+        self.noise_kind: type[Noise] = CounterNoise
         self.observed: dict[str, list[Tensor]] = {}
 
     def __call__(self, batch: Batch, step: int, backward: Callable[[Tensor], None] | None = None) -> Tensor:
@@ -88,13 +89,13 @@ class Objective:
             attached(self.model)[name].update(gather(torch.cat(observed)))
         self.observed = {}
 
-    def _noise(self, index: np.ndarray, purpose: str) -> Noise:
-        return CounterNoise([(self.seed, purpose, i) for i in index.tolist()], self.model.device)
+    def _noise(self, index: np.ndarray, purpose: str, device: torch.device | None = None) -> Noise:
+        return self.noise_kind([(self.seed, purpose, i) for i in index.tolist()], device or self.model.device)
 
     def _codes(self, batch: Batch, frames: Tensor, true: Tensor) -> Tensor | None:
         if self._grey_code is None:
             return self.model.encode(frames)
-        codes = batch["codes"] if "codes" in batch else self.model.encode(true)
+        codes: Any = batch["codes"] if "codes" in batch else self.model.encode(true)
         codes = torch.where(batch["grey"][:, :, None, None, None], self._grey_code.to(codes), codes)
         return self.streams.substitute(CODES, codes, batch["index"], batch["age"]) if self.streams else codes
 
@@ -112,7 +113,7 @@ class Objective:
         frames, seen = frames[:, -length:], None
         if self.model.chooser:  # as many as a rollout might have behind it: its own, and some real ones
             spare, host = known - self.model.context_length, batch["host"]
-            real = np.array([generator(self.seed, "seen", index).integers(spare + 1) for index in host["index"]])
+            real = (self._noise(host["index"], "seen", CPU).uniform() * (spare + 1)).long().numpy()
             present = host["present"][:, -known:].sum(axis=1)
             seen = np.minimum(known - spare + host.get("age", 0) + real, present).clip(min=known - spare).tolist()
         backward, targets = self._backward, self.train.targets

@@ -16,7 +16,8 @@ from stabletrain.utils.errors import UserError
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 CPU = torch.device("cpu")
-Kept, P = TypeVar("Kept"), ParamSpec("P")
+Kept = TypeVar("Kept")
+P = ParamSpec("P")
 
 
 def scoring_device(accelerator: str) -> torch.device:

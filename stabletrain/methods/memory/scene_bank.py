@@ -70,7 +70,7 @@ class Catalogue(NamedTuple):
         divisors = floor.baddbmm(weights.expand(len(table), 2, 3), table[..., 2:5].mT)
         slots = _covering(shows[:, None] / divisors[..., None], newest)
         table = table.gather(1, slots[..., None].expand(-1, -1, table.shape[2]))
-        return Sources(slots, *table[..., :5].unbind(2), table[..., 5:].unflatten(2, (4, 4)).mT)
+        return Sources._make([slots, *table[..., :5].unbind(2), table[..., 5:].unflatten(2, (4, 4)).mT])
 
 
 def _bytes(frames: Tensor) -> Tensor:
