@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stabletrain.config.resolve import CONFIG, with_absolute_paths
 from stabletrain.config.schema import Config
-from stabletrain.config.training import TrainSettings
+from stabletrain.config.training import Speed, TrainSettings
 from stabletrain.data.dataset import Dataset, find_data, open_dataset
 from stabletrain.data.store import EpisodeStore
 from stabletrain.loading import open_model
@@ -43,7 +43,8 @@ def _check(config: Config) -> None:
     if config.model.new is None:
         raise UserError("model.new is not set, and it describes the autoencoder to train. Use a recipe that has it.")
     train = config.train
-    if unused := sorted(train.model_dump(exclude_defaults=True).keys() - set(_USED)):
+    idle = {name for name, plain in Speed()._asdict().items() if getattr(train, name) == plain}
+    if unused := sorted(train.model_dump(exclude_defaults=True).keys() - idle - set(_USED)):
         raise UserError(f"train.{unused[0]} does not apply to an autoencoder. Unset it. These do: {', '.join(_USED)}.")
     if train.precision == "fp16-mixed" or train.optimizer == "muon":
         raise UserError("An autoencoder trains in float32 or bf16-mixed, with adamw or soap. Set train to those.")
