@@ -1,14 +1,16 @@
 """Finding a frame's pose by aligning it with a picture whose pose and depth are known (direct visual odometry)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from stabletrain.geometry.projection import between, carry, places, sample
+from stabletrain.geometry.optics import Optics
+from stabletrain.geometry.projection import NEAREST, pixels_at, places, sample, slopes
+from stabletrain.utils.devices import constant, floats, kept_per_device
 
 FAINT = 0.015  # on pixels in [-1, 1]: weaker texture than this is not brought up to full contrast
 MISFIT = 0.35  # in local contrasts: a pixel that differs by this much counts half, as it has probably moved
@@ -16,19 +18,19 @@ EVIDENCE = 2.0  # the weight of a pixel against the guess
 CORE = 0.3  # of the guess's spread: a smaller departure from the guess is taken for noise, and pulled back
 ROUNDS = 3  # at each of two sizes
 NUDGES = (0.01, 0.01, 0.01, 0.2, 0.2, 0.2)  # of a full pose, for slopes by finite differences
-Views = Callable[[Tensor], Tensor]
-"""From full poses (...,6) to the matrices (...,4,4) that take their pixels to the world."""
+WIDE = (1, 2, 3, 2, 1)  # the window of local contrast
+Taps = tuple[int, ...]
 
 
-def blurred(planes: Tensor, taps: list[float]) -> Tensor:
-    kernel, flat = planes.new_tensor(taps), planes.flatten(0, 1)[None]
-    weights = kernel.outer(kernel).expand(flat.shape[1], 1, -1, -1)
+@kept_per_device
+def _kernel(taps: Taps, device: torch.device) -> Tensor:
+    return floats(np.outer(taps, taps), device)
+
+
+def blurred(planes: Tensor, taps: Taps) -> Tensor:
+    flat = planes.flatten(0, 1)[None]
+    weights = _kernel(taps, planes.device).expand(flat.shape[1], 1, -1, -1)
     return F.conv2d(flat, weights, padding=len(taps) // 2, groups=flat.shape[1]).view_as(planes)
-
-
-def _local_mean(grey: Tensor, usable: Tensor, taps: list[float]) -> Tensor:
-    total, weight = blurred(torch.cat([grey * usable, usable], dim=1), taps).split(1, dim=1)
-    return total / weight.clamp(min=1e-3)
 
 
 def halved(planes: Tensor) -> Tensor:
@@ -43,17 +45,28 @@ class Texture(NamedTuple):
     """How much each pixel counts, from 0 to 1."""
     gain: Tensor
     """1 over the local contrast, so that a faint wall counts as much as a bold one."""
+    scaled: Tensor
+    """`grey` times `gain`."""
 
 
 def textures(frames: Tensor, usable: Tensor) -> list[Texture]:
     """Of `frames` (B,3,H,W), at half and at full size. What is not `usable` (B,1,H,W) is not blurred into the rest."""
-    levels, wide = [], [1.0, 2, 3, 2, 1]
-    fine = _local_mean(frames.mean(dim=1, keepdim=True), usable + 1e-3, [1, 6, 1])
-    coarse = halved(_local_mean(fine, usable + 1e-3, [1, 2, 1]))
-    for grey, weight in ((coarse, halved(usable).square()), (fine, usable)):
-        variance = _local_mean((grey - _local_mean(grey, weight, wide)).square(), weight, wide)
-        levels.append(Texture(grey, weight, (variance + FAINT**2).rsqrt()))
+    levels, some = [], usable + 1e-3
+    # Beside the grey lies a plane of ones, so that one blur gives both the weighted sum and the weight.
+    fine = blurred(F.pad(frames.mean(dim=1, keepdim=True), (0, 0, 0, 0, 0, 1), value=1) * some, (1, 6, 1))
+    coarse = blurred((fine := fine / fine[:, 1:]) * some, (1, 2, 1))
+    for planes, weight in ((halved(coarse / coarse[:, 1:]), halved(usable).square()), (fine, usable)):
+        grey, sums = planes[:, :1], blurred(planes * weight, WIDE)
+        detail = grey.addcdiv(sums[:, :1], total := sums[:, 1:].clamp(min=1e-3), value=-1)
+        variance = constant(FAINT**2, grey.device).addcdiv(blurred(detail.square() * weight, WIDE), total)
+        levels.append(Texture(grey, weight, gain := variance.rsqrt(), grey * gain))
     return levels
+
+
+def paired_textures(frames: tuple[Tensor, Tensor], usable: tuple[Tensor, Tensor]) -> list[list[Texture]]:
+    """The `textures` of two batches at once."""
+    both = textures(torch.cat(frames), torch.cat(usable))
+    return [[Texture(*(planes.chunk(2)[half] for planes in level)) for level in both] for half in range(2)]
 
 
 @dataclass
@@ -70,57 +83,85 @@ class Reference:
         return list(zip(self.textures, (halved(self.inverse_depth), self.inverse_depth), strict=True))
 
 
-def differences(own: Texture, inverse_depth: Tensor, other: Texture, transfer: Tensor) -> tuple[Tensor, Tensor]:
-    """At each pixel of `own`: by how many local contrasts `other` differs where it lands, and how much that counts."""
-    landed, _, inside = carry(transfer, inverse_depth)
-    weight = own.usable * sample(other.usable, landed.detach(), "nearest") * inside
-    return (sample(other.grey, landed, "bicubic") - own.grey) * own.gain, weight
+class _Comparison(NamedTuple):
+    """Of a reference's pixels with what another frame shows where they land. Each is (B,1,P)."""
+
+    error: Tensor
+    """By how many local contrasts they are brighter."""
+    seen: Tensor
+    """How usable the other frame is there."""
+    fit: Tensor
+    """`seen`, over the squares of the error and of `MISFIT`."""
+
+    def misfit(self, own: Texture) -> Tensor:
+        """The share (B,) of pixels that misfit."""
+        total = self.seen.bmm(usable := own.usable.flatten(2).mT)
+        return (total.baddbmm(self.fit, usable, alpha=-(MISFIT**2)) / total.clamp(min=1))[:, 0, 0]
 
 
-def misfit_at(views: Views, known: Reference, new: list[Texture], pose: Tensor) -> Tensor:
-    """The share (B,) of pixels that misfit, if the frames whose `textures` are `new` were taken at `pose` (B,6)."""
-    error, weight = differences(*known.levels()[-1], new[-1], between(views(known.pose), views(pose)))
-    return _share(1 - _fit(error), weight)
+def _compare(own: Texture, other: Texture, moved: Tensor | None = None, out: Tensor | None = None) -> _Comparison:
+    """`moved` (B,3,P) are `own`'s pixels as points before the other camera. Without it, the two cameras are one."""
+    grey, seen = other.grey, other.usable
+    if moved is not None:
+        landed = (moved[:, :2] / F.threshold(moved[:, 2:], NEAREST, 1e-4))[:, :, None]  # far outside, if behind it
+        grey, seen = sample(grey, landed, "bicubic"), sample(seen, landed, "nearest", "zeros")
+    error = torch.addcmul(own.scaled.flatten(2), grey.flatten(2), own.gain.flatten(2), value=-1, out=out)
+    return _Comparison(error, seen.flatten(2), seen.flatten(2) / constant(MISFIT**2, grey.device).addcmul(error, error))
 
 
-def _fit(error: Tensor) -> Tensor:
-    return 1 / (1 + (error / MISFIT).square())
+def unmoved_misfit(known: Reference, new: list[Texture]) -> Tensor:
+    """The share (B,) of pixels that misfit, if the frames whose `textures` are `new` were taken at the known pose."""
+    return _compare(known.textures[-1], new[-1]).misfit(known.textures[-1])
 
 
-def _share(marks: Tensor, weight: Tensor) -> Tensor:
-    return (marks * weight).flatten(1).sum(dim=1) / weight.flatten(1).sum(dim=1).clamp(min=1)
+@kept_per_device
+def _tables(device: torch.device) -> list[Tensor]:
+    """Nudges (13,6) of which the first is none, the differences (6,13) that give slopes from them, and a prior."""
+    signs = np.concatenate([np.zeros((1, 6)), np.eye(6), -np.eye(6)])
+    return [floats(table, device) for table in (signs * NUDGES, (signs / NUDGES).T / 2, np.eye(6, 7))]
 
 
-def _jacobian(texture: Texture, inverse_depth: Tensor, by_pose: Tensor) -> Tensor:
-    """(B,6,P): how each pixel's difference changes with the other view's pose, while that is near this one's."""
-    height, width = inverse_depth.shape[2:]
-    place = places((height, width), inverse_depth.device)
-    down, across = (slope * texture.gain[:, 0] for slope in torch.gradient(texture.grey[:, 0], dim=(1, 2)))
-    down, across = down * height / 2, across * width / 2
-    slopes = torch.stack([across, down, -(across * place[0] + down * place[1])], dim=1).flatten(2)
-    pixels = torch.cat([place.expand(len(by_pose), -1, -1, -1), inverse_depth], dim=1).flatten(2)
-    return by_pose.flatten(2) @ (slopes[:, :, None] * pixels[:, None]).flatten(1, 2)
+@kept_per_device
+def _projecting(size: tuple[int, ...], device: torch.device) -> Tensor:
+    """(2,3,P): how u and v change with the point in front of each pixel."""
+    u, v, one = places(size, device).flatten(1)
+    return torch.stack([one, 0 * u, -u, 0 * v, one, -v]).unflatten(0, (2, 3))
+
+
+def _by_projection(texture: Texture, points: Tensor) -> Tensor:
+    """(B,12,P): how what each pixel lands on changes with the entries of the other camera's projection."""
+    (across, down), (by_u, by_v) = slopes(texture.grey), _projecting(texture.grey.shape[2:], points.device)
+    by_point = (across.flatten(2) * by_u).addcmul_(down.flatten(2), by_v)
+    return (by_point[:, :, None] * (points * texture.gain.flatten(2))[:, None]).flatten(1, 2)
 
 
 @torch.no_grad()
-def track(views: Views, known: Reference, new: list[Texture], guess: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+def track(
+    optics: Optics, known: Reference, new: list[Texture], guess: Tensor | None, spread: Tensor
+) -> tuple[Tensor, Tensor]:
     """The full pose (B,6) of the frames whose `textures` are `new`, and the share (B,) of pixels that then misfit.
 
-    Gauss-Newton steps lead from `guess`, which is believed to within `spread` (B,6). So on a bare wall it stands.
+    Gauss-Newton steps lead from `guess`, or else from the known pose. That is believed to within `spread` (B,6), so on
+    a bare wall it stands.
     """
-    own, nudges = views(known.pose), guess.new_tensor(NUDGES)
-    nudged = views(known.pose[:, None] + torch.cat([nudges.diag(), -nudges.diag()]))
-    forth, back = between(own[:, None], nudged).chunk(2, dim=1)
-    by_pose = (forth - back) / (2 * nudges[:, None, None]) * spread[:, :, None, None]
-    departure = torch.zeros_like(guess)  # in spreads
+    rows, (nudges, differences, prior) = len(spread), _tables(spread.device)
+    nudged = optics.projections(known.pose[:, None] + nudges)
+    by_pose = (differences * spread[..., None]).bmm(nudged.flatten(2)[..., :12])
+    own, is_unmoved = torch.linalg.inv_ex(nudged[:, 0]).inverse, guess is None
+    # `prior` is the guess's part of the normal equations. Its last column, `back`, leads back to the guess, in spreads.
+    # That and the pose lie side by side, so that one operation takes a step in both.
+    state = torch.cat([prior.expand(rows, 6, 7), (known.pose if guess is None else guess)[..., None]], dim=2)
+    prior, back, pose = state[..., :7], state[..., 6:7], state[..., 7]
+    by_step = constant((1, 0), spread.device).addcmul(spread[..., None], constant((0, -1), spread.device))
     for level, ((texture, inverse_depth), other) in enumerate(zip(known.levels(), new, strict=True)):
-        jacobian = _jacobian(texture, inverse_depth, by_pose)
+        points = own.bmm(pixels_at(inverse_depth).flatten(2))
+        columns = points.new_empty(rows, 7, points.shape[2])  # each pixel's six slopes, and its error
+        counted = torch.bmm(by_pose, _by_projection(texture, points), out=columns[:, :6]) * texture.usable.flatten(2)
         for _ in range(ROUNDS):
-            transfer = between(own, views(guess + spread * departure))
-            error, weight = (part.flatten(2) for part in differences(texture, inverse_depth, other, transfer))
-            fit = _fit(error)
-            weighted = jacobian * (EVIDENCE * weight * fit)
-            pull = 1 / (CORE**2 + departure.square()) if level else torch.ones_like(departure)
-            slope = (weighted @ error.mT)[..., 0] + pull * departure
-            departure = departure - torch.linalg.solve_ex(weighted @ jacobian.mT + pull.diag_embed(), slope).result
-    return guess + spread * departure, _share(1 - fit, weight)
+            moved = None if is_unmoved else optics.projections(pose)[:, :3].bmm(points)
+            found, is_unmoved = _compare(texture, other, moved, out=columns[:, 6:]), False
+            pull = prior / constant(CORE**2, spread.device).addcmul(back, back) if level else prior
+            equations = pull.baddbmm(counted * found.fit, columns.mT, alpha=EVIDENCE * MISFIT**2)
+            step = torch.linalg.solve_ex(equations[..., :6], equations[..., 6:]).result
+            state[..., 6:].addcmul_(step, by_step, value=-1)
+    return pose, found.misfit(texture)

@@ -1,7 +1,7 @@
 """Guiding a latent backbone with pictures. A latent cell is too coarse to warp, so warped pixels are encoded."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from einops import rearrange
@@ -14,8 +14,7 @@ from stabletrain.models.extension import Guidance
 GAIN = 12  # of the gates, so that so few weights learn within a short fine-tune, at the backbone's rate
 
 
-@dataclass
-class Views:
+class Views(NamedTuple):
     """What a method expects one frame to look like, in several layers. An earlier layer has the last word."""
 
     pictures: Tensor
@@ -41,7 +40,7 @@ def fill_gaps(pictures: Tensor, known: Tensor) -> Tensor:
 def blended(estimate: Tensor, pictures: Tensor, gates: Tensor, order: Iterable[int]) -> Tensor:
     """`estimate`, moved towards each layer of `pictures` in turn, as far as that layer's gate is open."""
     for layer in order:
-        estimate = torch.addcmul(estimate, gates[:, layer], pictures[:, layer] - estimate)
+        estimate = estimate.to(gates.dtype).lerp(pictures[:, layer].to(gates.dtype), gates[:, layer])
     return estimate
 
 

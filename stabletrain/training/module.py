@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningModule
+from lightning.pytorch.plugins import Precision
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
+from lightning.pytorch.utilities import GradClipAlgorithmType
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from stabletrain.config.training import TrainSettings
 from stabletrain.data.windows import Clips
+from stabletrain.fitting.scene.cache import TrackedPoses
 from stabletrain.loading import save_model
 from stabletrain.methods import require_weights_used
 from stabletrain.models.base import Moments, WorldModel
@@ -23,13 +27,14 @@ from stabletrain.training.average import copy_buffers, new_average, update_avera
 from stabletrain.training.critics import files_of, frozen_sha256, weights_of
 from stabletrain.training.datamodule import TrainingData
 from stabletrain.training.launch import current_ranks
-from stabletrain.training.objective import Objective
+from stabletrain.training.objective import Batch, Objective, with_host_copies
 from stabletrain.training.optim.optimizers import build_optimizer, match_layouts
 from stabletrain.training.optim.schedule import learning_rate
 from stabletrain.training.samples import BatchPlan, FullFrames, StreamSamples, WindowSamples
 from stabletrain.utils.devices import channels_last, full_precision
 from stabletrain.utils.errors import RunError, UserError
 from stabletrain.utils.pixels import to_float
+from stabletrain.utils.randomness import CounterNoise, Noise
 
 
 def _encode(model: WorldModel, device: torch.device, frames: np.ndarray) -> np.ndarray:
@@ -65,7 +70,6 @@ class FineTuner(LightningModule):
         self.partial = partial
         self.model = channels_last(model).train()
         self.average = new_average(model) if train.ema else None
-        model.runner.compile, model.runner.recompute = train.compile, train.checkpoint_activations
         self.clips, self.settings, self.seed, self.moments, self.full = clips, train, seed, moments or {}, full
         self.objective = Objective(self.model, clips, train, seed)
         self.streams, self.critics = self.objective.streams, self.objective.critics
@@ -114,14 +118,22 @@ class FineTuner(LightningModule):
 
     def setup(self, stage: str) -> None:
         own = {"32-true": "float32", "16-mixed": "fp16-mixed"}.get(self.trainer.precision, self.trainer.precision)
-        if own != self.settings.precision:
+        speed = self.settings.speed
+        self.model.runner.compile, self.model.runner.recompute = speed.compile, speed.checkpoint_activations
+        if own != speed.precision:
             raise UserError(
-                f"train.precision is {self.settings.precision}, but the Trainer's is {self.trainer.precision}. "
+                f"train.precision is {speed.precision}, but the Trainer's is {self.trainer.precision}. "
                 "Give both the same: float32 (32-true), bf16-mixed or fp16-mixed (16-mixed)."
             )
+        device, episodes, lookback = (
+            self.trainer.strategy.root_device,
+            self.clips.episodes.tolist(),
+            self.clips.lookback,
+        )
         if self.clips.codes:  # only now, so that all ranks share the work
-            encode = functools.partial(_encode, self.model, self.trainer.strategy.root_device)
-            self.clips.codes.fill(self.clips.episodes.tolist(), encode, self.is_interrupted)
+            self.clips.codes.fill(episodes, functools.partial(_encode, self.model, device), self.is_interrupted)
+        if device.type != "cpu" and lookback and isinstance(lookback.poses, TrackedPoses):  # or the loaders would
+            lookback.poses.fill(episodes, device, self.is_interrupted)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optimizer = build_optimizer(self.model, self.settings, self.moments, [*weights_of(self.critics, True).values()])
@@ -138,11 +150,30 @@ class FineTuner(LightningModule):
     ) -> None:
         """By `train.gradient_clip`, unless the Trainer has a value of its own."""
         limit = self.settings.gradient_clip if gradient_clip_val is None else gradient_clip_val
-        self.clip_gradients(optimizer, limit, gradient_clip_algorithm)
+        if limit and self.settings.precision == "bf16-mixed":  # Lightning fears that a fused optimizer scales the loss
+            algorithm = GradClipAlgorithmType(gradient_clip_algorithm or "norm")
+            Precision.clip_gradients(self.trainer.precision_plugin, optimizer, limit, algorithm)
+        else:
+            self.clip_gradients(optimizer, limit, gradient_clip_algorithm)
 
-    def training_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
-        loss, rows = self.objective(batch, self.step), len(batch["index"])
-        self.log("loss", loss, prog_bar=True, batch_size=rows)
+    def on_before_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        return with_host_copies(batch)
+
+    def _backward_early(self, loss: Tensor) -> None:
+        """DDP takes no notice yet. It averages the summed gradients in Lightning's own backward pass, which follows."""
+        with torch.autocast(self.device.type, enabled=False):
+            (loss / self.trainer.accumulate_grad_batches).backward()
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: Any) -> None:
+        """Lightning calls this after `training_step`, when it would lose the early gradients."""
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        trainer, rows = self.trainer, len(batch["index"])
+        if batch_idx % trainer.accumulate_grad_batches == 0:
+            trainer.optimizers[0].zero_grad()
+        is_plain = isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy) and not trainer.scaler
+        loss = self.objective(batch, self.step, self._backward_early if is_plain else None)
+        self.log("loss", loss, prog_bar=bool(trainer.progress_bar_callback), batch_size=rows)  # a bar reads it back
         self.log_dict({f"loss_{name}": term for name, term in self.objective.terms.items()}, batch_size=rows)
         return loss
 
@@ -208,6 +239,7 @@ class FineTuner(LightningModule):
         """Tensors and plain values that `restore` continues from exactly. Every rank must call this."""
         state = {
             "step": self.step,
+            "counter_noise": self.objective.noise_kind is CounterNoise,
             "weights": self._stored(self.model),
             "optimizer": self.trainer.optimizers[0].state_dict(),
             "loss_scale": self.trainer.precision_plugin.state_dict(),
@@ -222,6 +254,7 @@ class FineTuner(LightningModule):
     def restore(self, state: dict[str, Any]) -> None:
         """Call before `fit`, on a module whose model was built from `state["weights"]`."""
         self.first_step = state["step"]
+        self.objective.noise_kind = CounterNoise if state.get("counter_noise") else Noise  # as the run began
         self._restored = {key: state[key] for key in ("optimizer", "loss_scale")}
         if self.average is not None:
             copy_buffers(self.model, self.average)

@@ -33,6 +33,7 @@ from stabletrain.training.launch import Launch
 from stabletrain.training.module import FineTuner
 from stabletrain.training.selection import note_changes, select_weights
 from stabletrain.training.sharding.choice import fine_tuner_for
+from stabletrain.training.speed import settle
 from stabletrain.utils.errors import Problems, UserError
 from stabletrain.utils.files import digest
 from stabletrain.utils.randomness import generator
@@ -65,9 +66,11 @@ def _check_episodes(config: Config, dataset: Dataset) -> None:
         say(f"{short} training episode(s) have no more than train.targets={train.targets} frames, and are unused.")
 
 
-def _calibrate(model: WorldModel, dataset: Dataset) -> list[str]:
+def _calibrate(model: WorldModel, dataset: Dataset, launch: Launch) -> list[str]:
     findings = []
     for method in attached(model).values():
+        if launch.nodes == 1:  # nodes that share no cache must come to the same result, and GPUs add in no fixed order
+            method.calibration_device = launch.device
         if found := method.calibrate(dataset.store, dataset.splits.train, model.action_space):
             say(found)
             findings.append(found)
@@ -193,6 +196,8 @@ def prepare(config: Config, out: Path | None) -> Prepared:
     earlier = _earlier(config, out) if out else None
     with problems.noted():
         launch = Launch.detect(config.train) if out else Launch("self", 1, 1, "cpu")
+        if launch.accelerator == "cuda":  # or every rank would leave a context on the first GPU
+            torch.cuda.set_device(launch.device)
     with problems.noted():
         opened = _resume(config, earlier) if earlier and checkpoint_files(earlier.out) else _begin(config)
         opened.model.check_training(config.train)
@@ -223,7 +228,7 @@ def prepare(config: Config, out: Path | None) -> Prepared:
     evaluators = (setup.evaluator("validation"), setup.evaluator("test")) if scored else None
     for note in dataset.notes if scored or dataset.store.skipped else []:
         say(note)
-    notes = opened.notes + dataset.notes + ([] if state else _calibrate(model, dataset))
+    notes = opened.notes + dataset.notes + ([] if state else _calibrate(model, dataset, launch))
     if partial and opened.start:
         note_changes(partial, model, opened.start)
     model.note_training(marks(dataset.store, dataset.splits.train))
@@ -237,6 +242,7 @@ def prepare(config: Config, out: Path | None) -> Prepared:
     elif config.train.continue_critics:
         notes.append(take_over(module.critics, opened.source))
         say(notes[-1])
+    settle(config, module, launch)
     marker: dict[str, Any] = {"fingerprints": fingerprints, "wandb_id": secrets.token_hex(4), "notes": notes}
     if earlier:
         marker = {key: earlier.marker[key] for key in marker}

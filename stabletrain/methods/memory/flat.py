@@ -74,13 +74,15 @@ class FlatGeometry(Geometry):
             nn.init.zeros_(weight)
 
     @property
-    def depth(self) -> float:
-        return self.camera.depth.item()
+    def depth(self) -> Tensor:
+        return self.camera.depth
 
     def camera_copy(self) -> Camera:
         return copy.deepcopy(self.camera).cpu()
 
-    def fit(self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool) -> str:
+    def fit(
+        self, store: EpisodeStore, episodes: Sequence[int], space: ActionSpace, use_poses: bool, device: torch.device
+    ) -> str:
         fit = fit_camera(self.camera, store, episodes, space, use_poses, self.settings.fov)
         if fit.faults:
             step = "give data with poses, or track it with methods.memory.scene=true"
