@@ -1,6 +1,7 @@
 """The `stabletrain` command."""
 
 import gc
+import os
 import sys
 
 from stabletrain.cli import out_of_memory
@@ -27,6 +28,7 @@ def _run() -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # importing torch makes millions of lasting objects, which need no scanning
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin while they wait stall on busy cores
     follow_parent()
     try:
         _run()

@@ -22,6 +22,7 @@ from stabletrain.utils.errors import UserError
 
 __all__ = ["Critic", "LongStreams", "Lookback", "Method", "Rewinding", "register_method"]
 _HOOKS_NEED = {
+    "alter_context": AnyContext,
     "choose_context": AnyContext,
     "denoise": Steerable,
     "embed_actions": ActionTable,

@@ -89,7 +89,7 @@ class Method(Extension):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         implied = {
-            "used_at_inference": cls.has("follow", "revise", "denoise", "choose_context"),
+            "used_at_inference": cls.has("follow", "revise", "denoise", "choose_context", "alter_context"),
             "reads_pixels": cls.has("penalty", "alter_batch", "loss", "observe"),
         }
         for name in (name for name, is_implied in implied.items() if is_implied and name not in vars(cls)):

@@ -60,7 +60,7 @@ class Steerable:
 
 
 class AnyContext:
-    """For a method's `choose_context`. `FrameModel` has it, and so does a latent backbone that draws single frames."""
+    """For `choose_context` and `alter_context`. A latent backbone that draws one frame at a time just inherits it."""
 
 
 class HiddenKernels(ABC):

@@ -148,10 +148,20 @@ class Extension(nn.Module):
         """
         return range(seen - length, seen)
 
+    def alter_context(self, context: Tensor, noise: Noise) -> Tensor:
+        """Replace the context (B,n,C,h,w), oldest first, once for each frame that is learned or drawn.
+
+        The change is not stored, so the next frame's context is again made of the frames as they were.
+        """
+        return context
+
     def denoise(
         self, denoiser: Denoiser, noisy: Tensor, context: Tensor, context_level: float, level: float, noise: Noise
     ) -> Tensor:
-        """Replace each estimate (B,C,h,w) that the sampler of a rollout asks for. `level` is the σ of `noisy`."""
+        """Replace each estimate (B,C,h,w) that the sampler of a rollout asks for. `level` is the σ of `noisy`.
+
+        `context_level` is the σ that the network is told its context has. Telling it adds no noise.
+        """
         return denoiser(noisy, context, context_level)
 
     def revise(self, frame: Tensor, resample: Callable[[Tensor, float], Tensor], noise: Noise) -> Tensor:

@@ -75,6 +75,7 @@ class FrameModel(WorldModel, ActionTable, AnyContext):
             else:
                 places = self.chosen_in(windows, t)
                 given = Given(torch.stack(frames[:t], dim=1)[places], embedded[places], guidance)
+            given.context = steering.altered(self.hooks(), given.context, noise)
             results.append(self.learn(frames[t], self.prepare(given), noise, windows))
             if unroll:
                 frames[t] = results[-1][2].detach()
@@ -96,6 +97,7 @@ class FrameWorld(World):
         self.actions.append(model.step_actions(action, len(self.frames[0])))
         places = model.chosen(len(self.frames))
         context, actions = (torch.stack([own[t] for t in places], dim=1) for own in (self.frames, self.actions))
+        context = steering.altered(model.hooks(), context, self.noise)
         steer = steering.steer(model.hooks(), self.noise.branch("denoise"))
 
         def sample(guides: steering.Guides) -> tuple[Tensor, steering.Resample]:

@@ -24,11 +24,18 @@ def steer(hooks: Iterable[Extension], noise: Noise) -> Steer | None:
 
     def steered(denoiser: Denoiser, noisy: Tensor, context: Tensor, context_level: float, level: float) -> Tensor:
         def around(inner: Denoiser, hook: Extension) -> Denoiser:
-            return lambda *arguments: hook.denoise(inner, *arguments, level, noise)
+            return lambda x, frames, told: hook.denoise(inner, x, frames, told, level, noise)
 
         return reduce(around, steering, denoiser)(noisy, context, context_level)
 
     return steered if steering else None
+
+
+def altered(hooks: Iterable[Extension], context: Tensor, noise: Noise) -> Tensor:
+    """Through the `alter_context` of each method that has one."""
+    for hook in (hook for hook in hooks if hook.has("alter_context")):
+        context = hook.alter_context(context, noise.branch("context"))
+    return context
 
 
 def guide(followers: Sequence[Follower], actions: Tensor) -> Guides:

@@ -65,7 +65,7 @@ def _score_sections(out: Path, results: Mapping[str, Result], curve: Sequence[di
 def _training_section(out: Path, training: Sequence[dict[str, Any]], validation: Sequence[dict[str, Any]]) -> Section:
     titles = {"loss": "Loss", "gradient_norm": "Gradient norm", "lr": "Learning rate"}
     panels = {title: _curve(training, name) for name, title in titles.items() if name in training[-1]}
-    if validation and "held_out_loss" in validation[-1]:
+    if validation and validation[-1].get("held_out_loss"):
         panels["Held-out loss"] = _curve(validation, "held_out_loss")
     panels["Samples per second"] = _curve(training, "samples_per_second")
     losses, quarter = [row["loss"] for row in training], max(1, len(training) // 4)

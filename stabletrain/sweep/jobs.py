@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from stabletrain.utils.errors import RunError, UserError
 from stabletrain.utils.subcommand import PARENT
-from stabletrain.utils.terminal import say
+from stabletrain.utils.terminal import doing, say
 
 LOGS = "logs"
 LAST_LINES = 12  # of a failed job's log, which are shown
@@ -131,7 +131,8 @@ class LocalJobs(Jobs):
             stack.callback(self.running.remove, process)
             if self.received:  # while it was being started
                 process.terminate()
-            status = process.wait()
+            with doing(f"Running {job.name}" if self.width > 1 else None):  # alone, it speaks for itself
+                status = process.wait()
         if status in (130, 143):
             self.stop(status - 128)
         elif self.width > 1 and not self.received:

@@ -174,7 +174,7 @@ class FineTuner(LightningModule):
         is_plain = isinstance(trainer.strategy, SingleDeviceStrategy | DDPStrategy) and not trainer.scaler
         loss = self.objective(batch, self.step, self._backward_early if is_plain else None)
         self.log("loss", loss, prog_bar=bool(trainer.progress_bar_callback), batch_size=rows)  # a bar reads it back
-        self.log_dict({f"loss_{name}": term for name, term in self.objective.terms.items()}, batch_size=rows)
+        self.log_dict({f"loss_{name}": term for name, term in self.objective.logged.items()}, batch_size=rows)
         return loss
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:

@@ -1,5 +1,6 @@
 """What a training step minimises: from a batch of samples, through the model and its methods, to a loss."""
 
+import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -28,12 +29,17 @@ from stabletrain.utils.randomness import CounterNoise, Noise, generator
 
 Batch = dict[str, Any]
 Rows = Tensor | slice
+_PREFIXES = {"dynamics": "", "upsampler": "upsampler_"}
 _ON_HOST = ("index", "adrift", "age", "present")
 
 
 def with_host_copies(batch: Batch) -> Batch:
     """Call it before a batch goes to a GPU. What decides keys and shapes then need not be read back from there."""
     return batch | {"host": {name: batch[name].cpu().numpy() for name in _ON_HOST if name in batch}}
+
+
+def _true_frames(batch: Batch) -> Tensor:
+    return to_float(batch["frames"]).masked_fill(batch["grey"][:, :, None, None, None], 0)
 
 
 class Objective:
@@ -65,23 +71,55 @@ class Objective:
             self.streams = Streams(train, model.context_length, clips.past, longest, size, shape)
         # Whether a prediction is context for the later targets of its window, as it must be in a stream.
         self._unrolls = train.contexts == "unroll" or (self.streams is not None and train.targets > 1)
-        hooks = ("loss", "penalty", "alter_batch", "follow")  # through which gradients may join the targets
+        hooks = (
+            "loss",
+            "penalty",
+            "alter_batch",
+            "alter_context",
+            "follow",
+        )  # through which gradients may join the targets
         joined = train.sharpness or self.long or any(method.has(*hooks) for method in methods.values())
         self.separable = type(model).predict is FrameModel.predict and "dynamics" in train.parts and not joined
         """Whether each target's gradient can be taken alone."""
         self.terms: dict[str, Tensor] = {}
         """The methods' own parts of the latest loss."""
+        sharpened = ("denoising", "edges", "texture") if train.sharpness else ("denoising",)
+        names = [prefix + term for part, prefix in _PREFIXES.items() if part in train.parts for term in sharpened]
+        names += [f"{name}_penalty" for name, method in attached(model).items() if method.has("penalty")]
+        self._part_names, self._parts = names + ["critics"] * bool(critics), dict[str, Tensor]()
         self.noise_kind: type[Noise] = CounterNoise
         self.observed: dict[str, list[Tensor]] = {}
 
     def __call__(self, batch: Batch, step: int, backward: Callable[[Tensor], None] | None = None) -> Tensor:
         """The loss. `backward` may be given parts of it early, to free them. They then add only their value to it."""
         self.step, self.terms, self._backward = step, {}, backward if self.separable else None
-        batch = batch if "host" in batch else with_host_copies(batch)
-        true = to_float(batch["frames"]).masked_fill(batch["grey"][:, :, None, None, None], 0)
+        self._parts, batch = {}, batch if "host" in batch else with_host_copies(batch)
+        true = _true_frames(batch)
         parts = {"dynamics": self._dynamics_loss, "upsampler": self._upsampler_loss}
         losses = [loss(batch, true) for name, loss in parts.items() if name in self.train.parts]
         return torch.stack([*losses, *self.terms.values()]).sum()
+
+    @property
+    def logged(self) -> dict[str, Tensor]:
+        """Each term of the latest loss, if it has several. They add up to it, and every batch has the same names."""
+        if len(self._part_names) + len(self.terms) < 2:
+            return {}
+        none = torch.zeros((), device=self.model.device)
+        return {name: self._parts.get(name, none) for name in self._part_names} | self.terms
+
+    def _noted(self, name: str, term: Any, share: float) -> Any:
+        """`term` counts in the loss by that `share`."""
+        if isinstance(term, Tensor):
+            self._parts[name] = self._parts.get(name, 0) + share * term.detach().float()
+        return term
+
+    @torch.no_grad()
+    def plain_errors(self, model: WorldModel, batch: Batch) -> Tensor:
+        """Each row's error by the backbone's own loss, for another copy of the model, and with real contexts."""
+        plain, batch = copy.copy(self), with_host_copies(batch)
+        plain.model, plain.streams, plain._backward = model, None, None
+        windows = plain._windows(batch, _true_frames(batch))
+        return model.predict(windows, self._noise(batch["host"]["index"], "held out"), False).errors.flatten(1).mean(1)
 
     def finish_step(self, gather: Any) -> None:
         """Hand each method what it has observed. `gather` joins the rows of all ranks, which must all call this."""
@@ -151,14 +189,18 @@ class Objective:
             return self._anchored_loss(windows, prediction, true, slice(None))
         return self._judged_loss(windows, prediction, true, index, batch["host"]["adrift"])
 
-    def _regression(self, errors: Tensor, prediction: Prediction, targets: Tensor, rows: Rows) -> Tensor:
+    def _regression(
+        self, errors: Tensor, prediction: Prediction, targets: Tensor, rows: Rows, prefix: str = ""
+    ) -> Tensor:
         """The backbone's own loss, with those against blur."""
-        loss = errors.mean()
+        share = len(errors) / len(prediction.errors)
+        loss = self._noted(f"{prefix}denoising", errors.mean(), share)
         if sharpness := self.train.sharpness:
             estimates = prediction.estimates[rows]
-            for schedule, term in ((sharpness.edges, edge_loss), (sharpness.texture, texture_loss)):
-                if weight := value_at(schedule, self.step):
-                    loss = loss + weight * term(estimates.flatten(0, 1), targets.flatten(0, 1))
+            for name, term in (("edges", edge_loss), ("texture", texture_loss)):
+                if weight := value_at(getattr(sharpness, name), self.step):
+                    own = weight * term(estimates.flatten(0, 1), targets.flatten(0, 1))
+                    loss = loss + self._noted(prefix + name, own, share)
         return loss
 
     def _frame_pairs(
@@ -173,9 +215,11 @@ class Objective:
     def _anchored_loss(self, windows: Windows, prediction: Prediction, true: Tensor, rows: Rows) -> Tensor:
         """The mean over `rows`, whose targets are what should follow their context."""
         loss = self._regression(prediction.errors[rows], prediction, true[rows, windows.known :], rows)
-        for method in (method for method in attached(self.model).values() if method.has("penalty")):
-            pairs = self._frame_pairs(windows, prediction, true, rows)
-            loss = loss + method.penalty(*(part.flatten(0, 1) for part in pairs))
+        for name, method in attached(self.model).items():
+            if method.has("penalty"):
+                pairs = self._frame_pairs(windows, prediction, true, rows)
+                penalty = method.penalty(*(part.flatten(0, 1) for part in pairs))
+                loss = loss + self._noted(f"{name}_penalty", penalty, len(pairs[0]) / len(true))
         return loss
 
     def _judged_loss(
@@ -191,11 +235,12 @@ class Objective:
             for critic in self.critics.values():
                 pair = prediction.estimates[held], true[held, windows.known :]
                 verdict = critic.anchored(*pair, self._noise(index[~adrift], "critic"), self.step)
-                loss = loss + torch.as_tensor(verdict).sum()
+                loss = loss + self._noted("critics", torch.as_tensor(verdict).sum(), 1 / len(index))
         for critic in self.critics.values() if len(loose) else ():
             estimates, previous, real, real_previous = self._frame_pairs(windows, prediction, true, loose)
             verdict = critic(estimates, real, self._noise(index[adrift], "critic"), self.step)
-            loss = loss + (verdict + critic.penalty(estimates, previous, real, real_previous, self.step)).sum()
+            verdict = verdict + critic.penalty(estimates, previous, real, real_previous, self.step)
+            loss = loss + self._noted("critics", verdict.sum(), 1 / len(index))
         return loss / len(index)
 
     def _upsampler_loss(self, batch: Batch, true: Tensor) -> Tensor:
@@ -211,4 +256,4 @@ class Objective:
                 steering.guide(followers, batch["actions"][:, n - 1 + t, None])
                 steering.remember(followers, small[:, t, None], generated=self._unrolls)
         prediction = self.model.predict_upsampled(small, full, noise, self._unrolls, **remembered)
-        return self._regression(prediction.errors, prediction, full[:, 1:], slice(None))
+        return self._regression(prediction.errors, prediction, full[:, 1:], slice(None), _PREFIXES["upsampler"])

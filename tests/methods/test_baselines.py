@@ -257,3 +257,26 @@ def test_half_of_a_pair_of_hooks_and_a_wrong_choice_are_refused(monkeypatch):
 def test_a_baselines_settings_are_known_to_a_fresh_command(recipe):
     command = [sys.executable, "-m", "stabletrain", "train", recipe, "methods.anchor_frame.reach=5", "--dry-run"]
     assert "anchor_frame:\n    reach: 5" in subprocess.check_output(command, text=True)
+
+
+class Greying(Method):
+    def alter_context(self, context, noise):
+        self.settings.append(context)
+        return context * 0
+
+
+@on("diamond", "oasis", "nwm")
+def test_the_context_is_altered_for_each_frame_and_the_change_is_not_stored(model):
+    given, n = [], model.context_length
+    model.extensions["grey"] = Greying(model, given, 0)
+    frames, actions = clip(model, n + 3)
+    pixels, vectors = to_float(torch.from_numpy(frames)), torch.from_numpy(actions[:, :-1])
+    windows = Windows(pixels, vectors, torch.zeros(2, n + 2, dtype=torch.bool), known=n)
+    model.predict(windows, Noise([(0,), (1,)]), False)
+    assert len(given) == 3
+    draws_its_latents = type(model).__name__ == "NwmModel"
+    assert torch.equal(given[0][:, 1:], given[1][:, :-1]) != draws_its_latents
+    assert all(context[:, 0].any() for context in given)
+    drawn = [model.rollout(real[:, :n], actions[:, : n + 1]) for real in (frames, 255 - frames)]
+    assert len(given) == 3 + 2 * 2
+    assert torch.equal(*drawn)

@@ -88,7 +88,7 @@ def predict_latents(model: Any, windows: Windows, noise: Noise, unroll: bool) ->
     followers, history = model.followers(windows.past, noise), context.codes
     samples = windows.sampled is not None and bool(windows.sampled.any())
     goes_on_alone, count = unroll or samples, true.shape[1]
-    span = 1 if goes_on_alone or windows.seen else count
+    span = 1 if goes_on_alone or windows.seen or any(hook.has("alter_context") for hook in model.hooks()) else count
     spans: list[_Span] = []
     for first in range(0, count, span):
         guides = []
@@ -105,7 +105,13 @@ def predict_latents(model: Any, windows: Windows, noise: Noise, unroll: bool) ->
             steps, before = (rows, torch.cat([places[:, 1:] - 1, places[:, -1:]], dim=1)), into[rows, places[:, :1]]
         latents = codec.draw(context.codes, noise.branch("codec"))
         given = Conditions(
-            latents, drew, windows.actions[steps], windows.inverse[steps], embedded[steps], guides, before
+            steering.altered(model.hooks(), latents, noise),
+            drew,
+            windows.actions[steps],
+            windows.inverse[steps],
+            embedded[steps],
+            guides,
+            before,
         )
         drawn = _sampled(model, given, noise.branch("sampler")) if samples else None
         targets = _where(windows.adrift, drawn, true[:, first : first + span])
@@ -115,7 +121,8 @@ def predict_latents(model: Any, windows: Windows, noise: Noise, unroll: bool) ->
         if first + span < count:
             if goes_on_alone and followers:
                 steering.remember(followers, spans[-1].frames, generated=True)
-            context = spans[-1].next_context if goes_on_alone else context
-            history = torch.cat([history, context.codes[:, -1:] if goes_on_alone else codes[:, n + first, None]], dim=1)
+            following = codes[:, first + 1 : first + 1 + n]
+            context = spans[-1].next_context if goes_on_alone else Context(following, context.frames)
+            history = torch.cat([history, context.codes[:, -1:]], dim=1)
             own = torch.cat([own, torch.full_like(own[:, :1], goes_on_alone)], dim=1)
     return _LatentPrediction(spans)

@@ -66,7 +66,16 @@ class LatentWorld(World):
         guides = [[follower.guide_latent(plan) for follower in self.followers]]
         steer = steering.steer(model.hooks(), self._noise("denoise"))
         given = model.prepare(
-            Conditions(context, own, actions, inverse, model.embed(actions), guides, self.before, steer)
+            Conditions(
+                steering.altered(model.hooks(), context, self._noise("context")),
+                own,
+                actions,
+                inverse,
+                model.embed(actions),
+                guides,
+                self.before,
+                steer,
+            )
         )
         latent = model.sample(given, self._noise("sampler"))
         for extension in model.hooks():

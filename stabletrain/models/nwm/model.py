@@ -53,6 +53,7 @@ _ON_NEXT_FRAMES = (
     "critic",
     "follow",
     "embed_actions",
+    "alter_context",
     "choose_context",
 )  # methods' hooks
 

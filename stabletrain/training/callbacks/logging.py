@@ -95,7 +95,7 @@ class TrainingLog(StepCallback):
             self._squared_norm = _squared_norm(pl_module, trainer.world_size).to(pl_module.device)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        terms = (term / trainer.accumulate_grad_batches for term in pl_module.objective.terms.values())
+        terms = (term / trainer.accumulate_grad_batches for term in pl_module.objective.logged.values())
         self._losses.append(torch.stack([outputs["loss"], *terms]).detach())  # Lightning has divided the whole
         super().on_train_batch_end(trainer, pl_module, outputs, batch, batch_idx)
 
@@ -105,7 +105,7 @@ class TrainingLog(StepCallback):
         if not math.isfinite(loss):
             raise module.diverged("The loss is")
         running, train, seconds = self.running, module.settings, time.perf_counter() - self._began
-        names = ["loss", *(f"loss_{name}" for name in module.objective.terms)]
+        names = ["loss", *(f"loss_{name}" for name in module.objective.logged)]
         running.update(
             {name: running.get(name, 0.0) + value for name, value in zip(names, [loss, *terms], strict=True)}
         )

@@ -14,6 +14,7 @@ from stabletrain.models.base import WorldModel
 from stabletrain.report.text import score_line
 from stabletrain.training.callbacks.logging import Journal
 from stabletrain.training.callbacks.steps import StepCallback
+from stabletrain.training.held_out import held_out_loss
 from stabletrain.training.launch import current_ranks, write_on_first_rank
 from stabletrain.training.module import FineTuner
 from stabletrain.utils.errors import RunError, UserError
@@ -80,8 +81,10 @@ class StabilityCallback(StepCallback):
                 result.save(result_folder(self.out, split, step))
 
         write_on_first_rank(f"the scores of step {step}", write)
-        speed = {"frames_per_second": 1 / result.record["cost"]["seconds_per_frame"]}
-        self.journal.add(split, step, result.numbers() | speed, result)
+        numbers = result.numbers() | {"frames_per_second": 1 / result.record["cost"]["seconds_per_frame"]}
+        if split == "validation":
+            numbers["held_out_loss"] = held_out_loss(module, model, evaluator.footage.episodes, len(evaluator.starts))
+        self.journal.add(split, step, numbers, result)
         say(f"Step {step}, {split}: {score_line(result)}")
 
     def _keep_if_best(self, module: FineTuner, result: Result, step: int) -> None:
