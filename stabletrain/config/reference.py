@@ -41,7 +41,7 @@ def _row(key: str, field: FieldInfo) -> str:
     elif (value := field.get_default(call_default_factory=True)) is not None:
         default = "" if section else f"`{json.dumps(value).replace(chr(34), '')}`"
     most = min(_bounds(field), default=MAX_COUNT)
-    limit = "" if most in (1, MAX_COUNT) else f" At most {most:,.0f}."  # a share's goes without saying
+    limit = "" if most in (1, MAX_COUNT) else f" At most {int(most):,}."  # a share's goes without saying
     return f"| `{key}` | {default} | {field.description}{limit} |\n"
 
 

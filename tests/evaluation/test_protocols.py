@@ -18,6 +18,7 @@ from stabletrain.evaluation.protocols.loop.held_out import HeldOutLoops
 from stabletrain.metrics.pixel import Mse
 
 SHIPPED = sorted(path.stem for path in (ROOT / "configs/protocols").glob("*.yaml"))
+NO_FIXED_LOOP = ("recorded", "replay", "revisit", "mind", "wall")
 
 
 def settings(*words):
@@ -37,7 +38,7 @@ def test_the_simulator_repeats_recorded_play(doom):
     assert (again.frames == store.frames(5)[40:61]).all()
 
 
-@pytest.mark.parametrize("name", [name for name in SHIPPED if name not in ("recorded", "replay", "wall")])
+@pytest.mark.parametrize("name", [name for name in SHIPPED if name not in NO_FIXED_LOOP])
 def test_each_shipped_loop_leaves_and_comes_home_in_the_simulator(doom, name):
     laid = course(doom, f"eval.protocol={name}")
     for start in laid.starts:

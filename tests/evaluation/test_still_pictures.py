@@ -153,7 +153,7 @@ def test_a_fixed_cameras_replay_has_no_seen_pixels_and_flags_a_still_model(court
     result = stabletrain.evaluate(Frozen(), court, actions=PONG, distances=["mse"], replay={"drift": 16}, **settings)
     assert result.scores.keys() == {"replay_mse", "psnr", "misalignment", "kid"}
     assert {flag["length"] for flag in result.flags if flag["name"] == "still"} == {12, 16}
-    assert result.references.keys() == {"Last frame repeated"}
+    assert result.references.keys() == {"Last frame repeated", "Mean frame", "One colour"}
     assert "still" in names(result.references["Last frame repeated"])
 
 

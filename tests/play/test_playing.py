@@ -18,14 +18,14 @@ from stabletrain.play.starts import Starts
 from stabletrain.play.trail import Trail
 
 
-def test_the_first_releases_routes_answer_as_they_did(world, tmp_path):
+def test_the_routes_walk_return_save_and_restart(world, tmp_path):
     with serving([world / "model"], world / "store", tmp_path) as server:
         assert post(server, "look")[1].keys() >= {"frames", "steps", "away", "message", "marked", "names", "keys"}
         assert [post(server, "step", [key])[1]["away"] for key in ("KeyW", "ArrowLeft")] == [1, 2]
         answers = [post(server, "back")[1] for _ in range(2)]
         assert [(answer["away"], answer["message"]) for answer in answers] == [(1, ""), (0, "Back at the mark.")]
         assert not answers[1]["sliding"]
-        assert "walk-1.yaml" in post(server, "save")[1]["message"]
+        assert "walk-1.yaml" in post(server, "save")[1]["saved"][0]
         marked = post(server, "mark")[1]
         assert marked["marked"] == marked["frames"]
         assert post(server, "restart")[1]["steps"] == 0

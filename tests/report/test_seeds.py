@@ -17,7 +17,7 @@ from stabletrain.evaluation.pooled import pool
 from stabletrain.evaluation.result import Result
 from stabletrain.metrics.intervals import estimate
 from stabletrain.report.entries import Entry, pool_seeds
-from stabletrain.report.plots import horizon_figure, length_figure
+from stabletrain.report.plots import horizon_plot, length_plot
 
 REPLAY = ["eval.protocol=replay", "eval.length=4", "eval.replay.drift=0", "eval.distances=mse", "eval.episodes=3"]
 
@@ -140,7 +140,7 @@ def test_compare_pools_runs_and_their_replays(cli, finished):
     replays = [f"replay-{seed}" for seed in (0, 1)]
     for run, out in zip(runs, replays, strict=True):
         cli("evaluate", run, *REPLAY, f"out={out}")
-    for folders, name, figure in ((runs, "ws_mse", length_figure), (replays, "replay_mse", horizon_figure)):
+    for folders, name, plot in ((runs, "ws_mse", length_plot), (replays, "replay_mse", horizon_plot)):
         cli("compare", *folders, "out=table")
         (row,), means = table("table").values(), [scores(folder)["scores"][name]["mean"] for folder in folders]
         assert row["run"].endswith("(2 seeds)")
@@ -150,7 +150,7 @@ def test_compare_pools_runs_and_their_replays(cli, finished):
         assert interval(row, name)[0] < student(means).low < student(means).high < interval(row, name)[1]
         assert "## Each run" in Path("table/table1.md").read_text()
         results = {seed: Result.read(Path(folder)) for seed, folder in enumerate(folders)}
-        axes = figure({"both": pool(results)}).axes[-1 if name == "ws_mse" else 0]
+        axes = plot({"both": pool(results)}).figure().axes[-1 if name == "ws_mse" else 0]
         last = [(r.paths[name]["curve"][-1] if r.is_replay else r.scores[name])["mean"] for r in results.values()]
         if name == "ws_mse":  # one length, so a dot and a bar
             (mean,), ends = (np.array(line.get_xdata()) for line in axes.lines)
@@ -177,4 +177,4 @@ def test_curves_and_strips_come_as_pdf(cli, recipe):
     subprocess.run(["pdfimages", "-png", "run/strips.pdf", "strip"], check=True)
     strips = [np.array(Image.open(path).convert("RGB")) for path in sorted(Path().glob("strip-*.png"))]
     last = np.load("run/loops.npz")["1"][-1].transpose(1, 2, 0)
-    assert np.array_equal(strips[-1][::-1, -17:-1], last)  # a PDF stores them bottom up
+    assert np.array_equal(strips[-1][::-1, 17:33], last)  # beside the start; a PDF stores them bottom up

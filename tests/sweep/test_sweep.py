@@ -111,6 +111,7 @@ def test_a_killed_sweeps_point_saves_and_stops(cli, recipe, devices):
     assert not Path("grid/seed=1").exists()
 
 
+@pytest.mark.plots
 def test_a_sweep_pools_its_seeds(cli, recipe, points_in_this_process):
     cli("sweep", recipe, "seed=0,1", "train.lr=0.001,0.01", "train.steps=1", "eval.episodes=2", "out=grid")
     means = [[scores(f"grid/seed={s},lr={lr}")["scores"]["ws_mse"]["mean"] for s in (0, 1)] for lr in (0.001, 0.01)]
@@ -120,6 +121,7 @@ def test_a_sweep_pools_its_seeds(cli, recipe, points_in_this_process):
     assert [path.name for path in Path("grid").glob("against-*.pdf")] == ["against-train.lr.pdf"]
 
 
+@pytest.mark.plots
 def test_points_that_differ_in_sampling_share_a_run(cli, recipe, points_in_this_process):
     sweep = {
         "base": True,

@@ -89,7 +89,7 @@ def test_a_step_exchanges_two_numbers_beside_its_gradients_and_pickles_nothing(c
     plain = ["train.steps=16", "train.log_every=16", "train.save_every=16", "eval.every=0", "train.devices=2"]
     output = finish(launch("--import=counting", "train", recipe, "out=run", *plain))
     reductions, pickled = map(int, output.rpartition("calls")[2].split()[:2])
-    assert reductions == 2 * 16 + 1
+    assert reductions == 2 * 16 + 2  # the gradient norm is exchanged only when it is logged
     assert pickled < 12
 
 
