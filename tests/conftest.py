@@ -9,7 +9,7 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from forking import remember_environment
+from forking import UNDRAWN, leave_plots_undrawn, remember_environment
 from support import COMMAND, make_store, tiny_model
 
 from stabletrain.cli import main
@@ -28,6 +28,7 @@ def private_environment(tmp_path_factory):
     os.environ.update(
         OMP_NUM_THREADS="1",
         MKL_NUM_THREADS="1",
+        OMP_WAIT_POLICY="PASSIVE",  # as the command sets it, after which nothing could be forked
         STABLETRAIN_CACHE=str(tmp_path_factory.mktemp("cache")),
         STABLETRAIN_SCORE_CACHE="0",  # or a test that two ways of scoring agree would read one from the other
         WANDB_DATA_DIR=str(tmp_path_factory.mktemp("wandb")),
@@ -41,9 +42,10 @@ def private_environment(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def undrawn_plots(request, monkeypatch):
-    """Drawing a report's plots is a third of a tiny run. Subprocesses, and tests marked `plots`, still draw them."""
+    """Drawing a report's plots is a third of a tiny run. Tests marked `plots`, and commands that are no forks, do."""
     if not request.node.get_closest_marker("plots"):
-        monkeypatch.setattr("stabletrain.report.sections.panel_urls", lambda figure: [])
+        monkeypatch.setenv(UNDRAWN, "1")
+        leave_plots_undrawn(monkeypatch.setattr)
 
 
 def pytest_runtest_setup(item):

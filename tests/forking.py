@@ -31,13 +31,16 @@ PRELOADED = [
     "stabletrain.cli",
     "stabletrain.evaluation.saved_models",
     "stabletrain.training.run",
+    "stabletrain.sweep.run",
     "matplotlib.backends.backend_agg",
+    "diffusers.hooks",
     "wandb",
     "diffusers.models.transformers.transformer_wan",
 ]
 READ_BY_IMPORTS = ("PYTHON", "LD_", "OMP_", "MKL_", "CUDA_", "HF_", "XDG_", "MPL", "HOME", "LANG", "LC_", "COLUMNS")
 LIMITS = [resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_FSIZE, resource.RLIMIT_NOFILE]
 PR_SET_CHILD_SUBREAPER = 36
+UNDRAWN = "STABLETRAIN_TEST_UNDRAWN"
 
 _start_for_real = subprocess.Popen._execute_child
 _turn = threading.Lock()
@@ -54,6 +57,13 @@ def remember_environment():
     global _imported_under
     if sys.platform == "linux" and os.environ.get("STABLETRAIN_TEST_FORKS") != "0":
         _imported_under = dict(os.environ)
+
+
+def leave_plots_undrawn(replace):
+    sections = importlib.import_module("stabletrain.report.sections")
+    replace(sections, "panel_urls", lambda plot: [])
+    replace(sections, "finding_figures", lambda result: {})
+    replace(sections, "_publish", lambda *figure: [])
 
 
 class Forked(subprocess.Popen):
@@ -165,6 +175,8 @@ def _run(request, streams):
     os.environ.clear()
     os.environ.update(request["environment"])
     tempfile.tempdir = None
+    if UNDRAWN in os.environ:
+        leave_plots_undrawn(setattr)
     sys.modules["numpy"].random.seed()  # as in a new process, so that nothing repeats by luck
     sys.modules["torch"].default_generator.seed()
     subprocess.Popen._execute_child = Forked._execute_child  # for whoever starts a rank or a point
