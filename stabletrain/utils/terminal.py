@@ -91,6 +91,7 @@ class _Bar(Progress):
 
 
 def progress_bar(transient: bool = False) -> Progress:
+    is_hidden = process_rank() != 0 or (transient and not console.is_terminal)
     return _Bar(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -99,5 +100,6 @@ def progress_bar(transient: bool = False) -> Progress:
         console=console,
         transient=transient,
         speed_estimate_period=600,  # a step of a large model outlasts the usual half minute
-        disable=process_rank() != 0 or (transient and not console.is_terminal),
+        disable=is_hidden,
+        auto_refresh=not is_hidden,  # or a hidden bar's `track` would count nothing until its end
     )

@@ -36,3 +36,9 @@ def test_each_long_wait_is_named_and_each_path_exists(cli, recipe, monkeypatch):
     paths = re.findall(r"\S*run/\S+", said)
     assert len(paths) >= 3
     assert all(Path(path).exists() for path in paths)
+
+
+def test_a_bar_that_a_file_does_not_show_still_counts():
+    with terminal.progress_bar(transient=True) as bar:
+        counts = [bar.tasks[0].completed for _ in bar.track(range(3))]
+    assert counts == [0, 1, 2]

@@ -21,11 +21,10 @@ from stabletrain.geometry.tracking import MISFIT, Texture, halved, textures
 from stabletrain.utils.devices import constant, send
 from stabletrain.utils.randomness import generator
 from stabletrain.utils.soap import Soap
-from stabletrain.utils.terminal import console, progress_bar, say
+from stabletrain.utils.terminal import progress_bar
 
 PAIRS, WALKS = 8, 6  # in a batch, and of those from walks, since a turn shows no depth
 RATE, MOTION_RATE, WARMUP = 4e-3, 5e-3, 20
-REPORTED = 250  # steps
 SPACING = 0.3
 TRIED = tuple(SPACING * n for n in range(-6, 6))  # logarithms of the inverse depths that are tried at each pixel
 DECISIVENESS, DOUBT = 12.0, 0.03  # how sharply they are told apart, and the chance that a pixel tells nothing
@@ -147,7 +146,5 @@ def learn_depth(scene: Scene, recordings: Recordings, basis: np.ndarray, steps: 
             with torch.no_grad():
                 momentum.clamp_(0, 0.95)
                 shear.clamp_(0, 1)
-            if not console.is_terminal and (step + 1) % REPORTED == 0:  # where there is no bar
-                say(f"Learning depth: step {step + 1:,} of {steps:,}.")
     scene.steps, scene.momentum, scene.shear = scene.steps.detach(), momentum.detach(), shear.detach().round()
     scene.cpu().network.load_state_dict(network.state_dict())
