@@ -33,7 +33,7 @@ def _measures(result: Result) -> Iterator[tuple[str, str, Score, int]]:
 def _cell(result: Result, name: str, measure: Score, length: int) -> tuple[str, str | None]:
     """Its text, and the flag that it raised."""
     if measure["mean"] is None:
-        return "not made", None
+        return "does not apply" if name == "teleport" else "not made", None  # no true video ends elsewhere
     text, raised = score_text({**measure, "ci95": None}), {f["name"] for f in result.flags if f["length"] == length}
     key = f"{name}_out" if name in ("speed", "change") else name
     for flag, _ in checks.flags(_SOUND | {key: measure}, None) if raised else ():

@@ -99,7 +99,7 @@ _SCORES = {
     "discrepancy": Meaning("How far the last frame c is from the first frame a: the top of the WS fraction."),
     "dynamics": Meaning(
         "How far the turning point b is from a and c: the bottom of the fraction. If it rises, WS falls.",
-        "neither way is better",
+        "best near the value of the true frames",
     ),
     "mse": Meaning("The mean squared error between the first frame and the last."),
     "psnr": Meaning("How well the pixels of the first frame and the last agree, in decibels.", HIGHER),
@@ -177,7 +177,7 @@ FLAGS = {
 
 REFERENCES = {
     SIMULATOR: (
-        "The game's true frames. A real loop ends slightly off its start, so a model that scores lower than this is "
+        "The game's true frames. A real loop may end off its start, and things move, so a model that scores lower is "
         "closer to its first frame than the game is, and not more accurate."
     ),
     TRUE_VIDEOS: "The true videos that were given: what a perfect model scores.",

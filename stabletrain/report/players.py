@@ -41,7 +41,7 @@ def _screen(name: str, result: Result, number: int, frames: int) -> Screen:
         return Screen(name, score, sprite_url(result.videos[number]))
     if number in result.previews:
         preview = sprite_url(from_preview(result.previews[number], frames))
-        return Screen(name, f"{score} (shown compressed)", preview)
+        return Screen(name, f"{score} (the video is shown compressed)", preview)
     return Screen(name, f"{score} (its video was not kept)", "", plays=False)
 
 

@@ -73,7 +73,7 @@ def _bar(result: Result) -> tuple[str, Score] | None:
     """What to beat: no memory for a loop, and for a replay the best row that needs no network or simulator."""
     name, rows = result.headlines[0], result.references
     if not result.is_replay:
-        return "a model with no memory", rows[UNRELATED].scores[name] if UNRELATED in rows else _NO_MEMORY
+        return "having no memory", rows[UNRELATED].scores[name] if UNRELATED in rows else _NO_MEMORY
     bars = [(f"the reference “{row}”", rows[row].scores[name]) for row in (TURNED, *STILLS) if row in rows]
     return min(bars, key=lambda bar: bar[1]["mean"] or 0.0, default=None)
 

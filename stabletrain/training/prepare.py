@@ -161,7 +161,7 @@ def _begin(config: Config) -> _Opened:
     set_methods(loaded.model, config.methods, config.seed)
     notes = [loaded.origin]
     if dropped := [name for name in had if name in config.methods.taken_off]:
-        notes.append(f"Taken off the checkpoint: {', '.join(dropped)}.")
+        notes.append(f"Methods of the starting model that this run turns off: {', '.join(dropped)}.")
         say(notes[-1])
     new = [name for name, method in attached(loaded.model).items() if method.needs_training and name not in had]
     if new and "dynamics" not in config.train.parts:

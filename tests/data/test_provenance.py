@@ -55,7 +55,7 @@ def test_false_takes_a_method_off_and_null_keeps_it(cli, recipe, world):
     cli(*words, "model.checkpoint=base", "methods.memory=null", "out=kept")
     assert stabletrain.load("kept").config["methods"].keys() == {"memory", "long_context"}
     off = ["model.checkpoint=base", "methods.memory=false", "methods.long_context=false"]
-    assert "Taken off the checkpoint: long_context, memory" in cli(*words, *off, "out=off").out
+    assert "this run turns off: long_context, memory" in cli(*words, *off, "out=off").out
     assert weights("off").keys() == weights(world).keys()
     assert stabletrain.load("off").context_length == 4
 
