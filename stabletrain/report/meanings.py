@@ -99,7 +99,7 @@ _SCORES = {
     "discrepancy": Meaning("How far the last frame c is from the first frame a: the top of the WS fraction."),
     "dynamics": Meaning(
         "How far the turning point b is from a and c: the bottom of the fraction. If it rises, WS falls.",
-        "best near the value of the true frames",
+        "nearer to the value of the true frames is better",
     ),
     "mse": Meaning("The mean squared error between the first frame and the last."),
     "psnr": Meaning("How well the pixels of the first frame and the last agree, in decibels.", HIGHER),

@@ -11,6 +11,7 @@ from stabletrain.data.store import Episode, EpisodeStore
 from stabletrain.evaluation.api import prepare, python_config
 from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.evaluation.sources.external_model import ForeignModel
+from stabletrain.report.checks import check_table
 
 EXPECTED = {
     "perfect": set(),
@@ -179,3 +180,9 @@ def test_a_loop_whose_turning_point_is_its_start_is_flagged(doom):
     )
     result = stabletrain.evaluate(Circling(), plain.folder, actions="csgo", distances=["mse"], episodes=3, length=8)
     assert "no_way_out" in names(result)
+
+
+def test_the_check_for_teleports_does_not_apply_where_every_true_loop_ends_at_home(doom):
+    evaluator = evaluator_on(doom, context=1, length=8)
+    true = torch.stack([evaluator.scoring.trial(start.number, 8).truth for start in evaluator.starts]).float()
+    assert ["Teleport", "does not apply"] in check_table({"model": scored(evaluator, true)})[0]

@@ -38,6 +38,7 @@ def test_a_heat_map_shows_its_values_under_their_names(result):
     assert figures["inverse_similarity"].axes[0].images[0].get_clim() == (-1, 1)
 
 
+@pytest.mark.plots
 def test_it_is_in_the_report_and_its_key_names_no_other_folder(result, tmp_path):
     del result.record["inverse_similarity"]
     result.add_findings({"../gates": FINDING})

@@ -76,6 +76,7 @@ def test_a_bad_sweep_is_refused_before_it_starts(words, cause):
         plan_sweep("doom/irp", words)
 
 
+@pytest.mark.plots
 def test_a_sweep_survives_a_failed_point_and_an_interruption(cli, recipe):
     command = [
         "sweep",
