@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from stabletrain.config.evaluation import NO_MARKS, NO_POSES
 from stabletrain.config.resolve import flatten, parse_overrides, validate
 from stabletrain.config.schema import Config
 from stabletrain.utils.errors import Problems, UserError
@@ -35,10 +34,7 @@ def check_video_settings(overrides: dict[str, Any], config: Config, truth: Path 
     """Those of `stabletrain score`, which draws nothing."""
     applies = ("out", "data.", "eval.", "train.accelerator")
     idle = [f"eval.{k}" for k in ("episodes", "every", "seed", "resolution", "precision", "graphs", "loopnav.context")]
-    if config.eval.revisit:
-        raise UserError(NO_POSES)
-    if config.eval.replay and config.eval.replay.marked:
-        raise UserError(NO_MARKS)
+    config.eval.require_fit_for_videos()
     if "eval.context" in flatten(overrides):
         raise UserError("eval.context: for the real frames that each video begins with, set eval.videos.real_frames.")
     require_only(overrides, lambda k: k.startswith(applies) and k not in idle, "`score` takes the videos as they are")

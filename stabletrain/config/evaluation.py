@@ -18,11 +18,10 @@ from stabletrain.config.fields import (
     Whole,
     one_of,
 )
+from stabletrain.utils.errors import UserError
 
 MAX_STEPS = 20_000  # of one loop, there and back
 DISTANCE_NAMES = ["lpips", "dino", "mse", "met3r", "aligned_dino"]  # `register_distance` adds to them
-NO_POSES = "A revisit is picked by the recording's poses, and videos have none. Use eval.protocol=replay."
-NO_MARKS = "Videos have no marked past. Use eval.protocol=replay, or give a model to `stabletrain evaluate`."
 Steps = Annotated[list[Names], Field(min_length=1)]
 
 
@@ -207,3 +206,14 @@ class EvalSettings(OpenSection):
         if 2 * (max(self.length) + self.loop.rest) > MAX_STEPS or len(back) > MAX_STEPS // 2:
             raise ValueError(f"a loop has at most {MAX_STEPS} steps, so shorten it")
         return self
+
+    def require_fit_for_videos(self) -> None:
+        """Refuse a protocol that needs more than ready-made videos hold."""
+        if self.revisit:
+            raise UserError(
+                "A revisit is picked by the recording's poses, and videos have none. Use eval.protocol=replay."
+            )
+        if self.replay and self.replay.marked:
+            raise UserError(
+                "Videos have no marked past. Use eval.protocol=replay, or give a model to `stabletrain evaluate`."
+            )

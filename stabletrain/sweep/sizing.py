@@ -31,7 +31,7 @@ NETWORKS: list[tuple[dict[str, Any], float, int]] = [
     ({"channels": [64, 128, 256, 256], "cond_channels": 512, "depth": 2}, 5e-4, 60_000),
 ]
 BATCH_SIZES = {"cpu": 8, "cuda": 32}  # on each device
-SCENE_STEP_SECONDS, SCENE_STEPS = 0.1, (100, 2500)  # it is learned on the CPU, at one size, whatever trains
+SCENE_STEP_SECONDS, SCENE_STEPS = 0.1, (100, 2500)  # a CPU's time, at the one size at which it is learned
 LOOP_WIDTHS, LOOP_STEPS = 2, (6, 16)  # the way out leaves the first view, and the context, but makes no full circle
 
 Plan = Callable[[dict[str, Any]], Sweep]

@@ -23,6 +23,11 @@ FullFrames = Callable[[int, int], np.ndarray]
 """From an episode and a position in it, the frame at the upsampler's size."""
 
 
+def even_batch(share: int, most: int) -> int:
+    """The largest batch of at `most` windows into which a rank's `share` divides."""
+    return max(size for size in range(1, min(share, most) + 1) if share % size == 0)
+
+
 @dataclass(frozen=True)
 class BatchPlan:
     """How a global batch is spread over ranks and accumulation."""
@@ -39,7 +44,7 @@ class BatchPlan:
                 f"train.batch_size={train.batch_size} is global, and does not divide among {ranks} devices. "
                 f"Use a multiple of {ranks}, such as {(share + 1) * ranks}."
             )
-        size = max(size for size in range(1, min(share, train.speed.max_device_batch) + 1) if share % size == 0)
+        size = even_batch(share, train.speed.max_device_batch)
         return cls(ranks, size, share // size)
 
     @classmethod

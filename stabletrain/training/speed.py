@@ -17,6 +17,7 @@ from stabletrain.config.training import Precision, Speed, TrainSettings
 from stabletrain.training.launch import Launch
 from stabletrain.training.module import FineTuner
 from stabletrain.training.objective import with_host_copies
+from stabletrain.training.samples import even_batch
 from stabletrain.utils.terminal import say
 
 USABLE = 0.8  # of the free memory; the rest is for the libraries' work space, and for gaps between blocks
@@ -58,8 +59,7 @@ def choose(train: TrainSettings, card: Card, needs: Needs | None, ranks: int, st
     """Stated settings stay. A sharded run has no `needs`, and its ranks must take equal batches, so it is cautious."""
     stated, share = train.stated_speed, train.batch_size // ranks
     fits = int((USABLE * card.free - needs.fixed) / (PASSING * max(1, needs.window))) if needs else 0
-    batch = min(share, stated.get("max_device_batch", max(1, fits) if needs else Speed().max_device_batch))
-    batch = max(size for size in range(1, batch + 1) if share % size == 0)
+    batch = even_batch(share, stated.get("max_device_batch", max(1, fits) if needs else Speed().max_device_batch))
     compiles = card.compiles and static_shapes and train.steps >= COMPILED_FROM and train.strategy == "ddp"
     workers = min(MOST_WORKERS, card.spare_cores)
     return Speed(precision_for(train, card), batch, batch > fits, compiles, workers)._replace(**stated)

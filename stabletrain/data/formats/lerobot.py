@@ -20,7 +20,7 @@ from stabletrain.data.formats.arrow_files import as_rows, read_columns
 from stabletrain.data.formats.file_lists import DAMAGED, found_within, only_one, reading, stamp
 from stabletrain.data.formats.fitting import as_given, chosen_camera, in_steps, stretched, usual_steps
 from stabletrain.data.importing.videos import decode_picture, frames_at
-from stabletrain.data.store import Episode, Preview, Source
+from stabletrain.data.store import Episode, Preview, Source, split_facts
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import read_json
 
@@ -138,8 +138,7 @@ def _source(root: Path, info: dict[str, Any], frame_size: Sequence[int], setting
     }
     for entry in entries:
         number, own = entry["episode_index"], [*filter(Path.is_file, reader.files(entry))]
-        split = {"held_out": number in held, "split": held.get(number, "train")} if held else {"held_out": None}
-        facts = {"name": f"episode_{number:06d}", **split}
+        facts = {"name": f"episode_{number:06d}", **split_facts(held.get(number, "train") if held else None)}
         key = stamp(root / INFO, *own, member=json.dumps(entry, sort_keys=True))
         readers[key] = partial(reader.read, entry, facts, space, frame_size)
         previews[key] = Preview(facts, partial(int, int(entry["length"])))

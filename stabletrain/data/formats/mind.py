@@ -16,7 +16,7 @@ from stabletrain.config.actions import ActionSpace
 from stabletrain.data.formats.file_lists import found_within, natural, reading, stamp
 from stabletrain.data.formats.fitting import stretched
 from stabletrain.data.importing.videos import read_frames
-from stabletrain.data.store import Episode, Preview, Source
+from stabletrain.data.store import Episode, Preview, Source, split_facts
 from stabletrain.utils.errors import UserError
 from stabletrain.utils.files import read_json
 from stabletrain.utils.terminal import say
@@ -99,7 +99,7 @@ def find(path: Path, frame_size: Sequence[int]) -> Source | None:
     readers, previews, marks = {}, {}, {}
     for clip, split in splits.items():
         name = clip.relative_to(path).as_posix() if clip != path else clip.name
-        own = {"held_out": split != "train", "split": split} if clips != training else {"held_out": None}
+        own = split_facts(split if clips != training else None)
         key = stamp(*filter(Path.is_file, [clip / LOG, clip / VIDEO]), member=f"{name} {own}")
         readers[key], previews[key] = (
             partial(_read, clip, {"name": name, **own}, frame_size),

@@ -17,7 +17,7 @@ from stabletrain.config.data import DataSettings
 from stabletrain.data.formats.file_lists import DAMAGED, found_within, npz_episodes, reading, stamp
 from stabletrain.data.formats.fitting import as_given, in_steps, stretched
 from stabletrain.data.importing.videos import read_frames
-from stabletrain.data.store import Episode, Preview, Source
+from stabletrain.data.store import Episode, Preview, Source, split_facts
 from stabletrain.utils.errors import UserError
 
 SETTLING = 100  # frames at the start, which the authors never use, as their quality is low
@@ -89,8 +89,7 @@ def find(path: Path, frame_size: Sequence[int], settings: DataSettings) -> Sourc
     has_split = set(splits) != {"train"}
     space, readers, previews = as_given(ActionSpace.named("worldmem"), settings.actions, may_rename=False), {}, {}
     for file, parts, split in zip(files, names, splits, strict=True):
-        own = {"held_out": split != "train", "split": split} if has_split else {"held_out": None}
-        facts = {"name": "/".join(parts[1:] or parts), **own}
+        facts = {"name": "/".join(parts[1:] or parts), **split_facts(split if has_split else None)}
         key = stamp(*filter(Path.is_file, [file, file.with_suffix(".mp4")]))
         readers[key] = partial(_read, file, facts, space, frame_size)
         previews[key] = Preview(facts, partial(_length, file))

@@ -7,7 +7,7 @@ A reader of some format gives a `Source`, which is written into a store, or read
 from stabletrain.data.store.caching import cached_store
 from stabletrain.data.store.layout import FORMAT, HEADER, INDEX, stored_names
 from stabletrain.data.store.reading import EpisodeStore
-from stabletrain.data.store.source import Episode, Preview, Source
+from stabletrain.data.store.source import Episode, Preview, Source, split_facts
 from stabletrain.data.store.writing import write_new_store, write_store
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Preview",
     "Source",
     "cached_store",
+    "split_facts",
     "stored_names",
     "write_new_store",
     "write_store",

@@ -106,6 +106,11 @@ def require_alike(name: str, forms: dict[str, Any], earlier: dict[str, Any]) -> 
         )
 
 
+def split_facts(split: str | None) -> dict[str, Any]:
+    """For an episode in the data's own `train`, `validation` or `test`. None is for data without a split."""
+    return {"held_out": split != "train", "split": split} if split else {"held_out": None}
+
+
 @dataclass
 class Preview:
     """What is known of an episode without reading its frames."""

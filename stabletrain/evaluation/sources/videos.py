@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from stabletrain.config.evaluation import NO_POSES
 from stabletrain.config.schema import Config
 from stabletrain.evaluation.api import Data, python_config
 from stabletrain.evaluation.measures.distances import Distances, load_distances
@@ -20,8 +19,7 @@ from stabletrain.utils.errors import UserError
 
 
 def score_videos(folder: Path, config: Config, truth: Path | None = None, distances: Distances | None = None) -> Result:
-    if config.eval.revisit:
-        raise UserError(NO_POSES)
+    config.eval.require_fit_for_videos()
     clips, loaded = videos_in(folder), load_distances(config.eval, distances)
     true = videos_in(truth) if truth else {}
     if truth and (missing := [name for name in clips if name not in true]):

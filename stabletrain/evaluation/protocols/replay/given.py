@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stabletrain.config.evaluation import NO_MARKS, EvalSettings
+from stabletrain.config.evaluation import EvalSettings
 from stabletrain.evaluation.paired import differ, thumbnail
 from stabletrain.evaluation.protocols.actions import Loop
 from stabletrain.evaluation.protocols.replay.measuring import Clip, Replays
@@ -22,8 +22,6 @@ class GivenReplays(Replays):
     """A video is its last real frame and k new ones. Its true one is all the given frames, and k recorded ones."""
 
     def __init__(self, clips: Videos, true: Videos, settings: EvalSettings, distances: dict[str, Distance]) -> None:
-        if settings.replay and settings.replay.marked:
-            raise UserError(NO_MARKS)
         if not true or not settings.replay:
             raise UserError("A replay is compared with the recording. Add --truth FOLDER, with a video of each name.")
         self.true, window = list(true.values()), settings.replay.window
