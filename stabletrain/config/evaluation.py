@@ -71,8 +71,6 @@ class LoopNavSettings(Section):
 
 
 class ReplaySettings(Section):
-    window: Count = 4
-    """A pixel counts as *seen before* only once it has been out of view for so many frames: the usual context."""
     drift: Annotated[int, Field(ge=0, le=MAX_STEPS)] = 256
     """Steps of the long runs, in which KID measures drift. 0 leaves them out."""
     drift_episodes: Annotated[int, Field(ge=3, le=1024)] = 16

@@ -21,6 +21,7 @@ from stabletrain.utils.resources import bundled, yaml_names
 
 FORMAT = 1
 CONFIG, MARKER = "config.yaml", "run.json"  # in every output folder
+RETIRED = ("eval.replay.window",)  # stored runs may list these, which decide nothing any more
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -107,6 +108,12 @@ def find_recipe(name: str) -> Path:
     return find_yaml(name, [bundled("recipes")], "recipe")
 
 
+def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings, as any release stored them. Version 0.1 did not name the rule of its split."""
+    kept = {key: value for key, value in flatten(stored).items() if key not in RETIRED}
+    return merge({"data": {"split_version": 1}}, nest(kept))
+
+
 def read_recipe(path: Path, parents: tuple[Path, ...] = ()) -> dict[str, Any]:
     """The file's settings, laid over those of the files that it `extends`.
 
@@ -120,7 +127,7 @@ def read_recipe(path: Path, parents: tuple[Path, ...] = ()) -> dict[str, Any]:
         was = Path(str(own.get("out"))).expanduser()
         if was.resolve() != path.parent.resolve():
             own["out"] = str(path.parent.resolve())
-        own = merge({"data": {"split_version": 1}}, own)  # a run keeps its split, and version 0.1 did not name its rule
+        own = upgraded(own)
     names = own.pop("extends", None) or []
     values: dict[str, Any] = {}
     for name in names if isinstance(names, list) else [names]:

@@ -60,6 +60,13 @@ def _upgrade_intervals(record: Any) -> None:
                     own["ci95"] = floored(estimate(values, groups), key)["ci95"]
 
 
+def _upgrade_replay(record: Any) -> None:
+    """It also scored regions of the picture. How it found them has no bearing on the scores that compare."""
+    for key in ("window", "regions"):
+        (record.get("protocol", {}).get("replay") or {}).pop(key, None)
+
+
 def upgrade_scores(record: Any) -> None:
+    _upgrade_replay(record)
     _upgrade_intervals(record)
     _upgrade_similarity(record)

@@ -37,7 +37,7 @@ class Distance(nn.Module):
     """Called on two batches of frames (B,3,H,W) in [-1, 1], it gives one value per pair."""
 
     quick: ClassVar[bool] = False
-    """Whether it is also taken at every step of a loop. If so, it has `by_pixel`."""
+    """Whether it is also taken at every step of a loop."""
     overlay: Tensor | None = None
     """The pixels that are fixed to the screen, for a distance that aligns views. A scoring sets it."""
 
@@ -46,10 +46,6 @@ class Distance(nn.Module):
         """How the distance that is registered as `name` is built: with its own settings, if it has any."""
         own = getattr(settings, name, None)
         return cls(own) if isinstance(own, Section) else cls()
-
-    def by_pixel(self, x: Tensor, y: Tensor) -> Tensor:
-        """(B,H,W): where in the frame the distance lies."""
-        raise NotImplementedError
 
     def variants(self, a: Tensor, b: Tensor, c: Tensor) -> dict[str, Columns]:
         """`ac`, `ab`, `cb` and perhaps `overlap`, by a suffix to the distance's name. Its own has none."""

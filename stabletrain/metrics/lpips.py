@@ -9,7 +9,6 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
-from torch.nn import functional as F
 
 from stabletrain.config.evaluation import LpipsSettings
 from stabletrain.metrics.distance import Distance, enlarge, register_distance
@@ -72,18 +71,6 @@ class Lpips(Distance):
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         side = _BACKBONES[self.settings.net][1]
         return self.network(enlarge(x, side), enlarge(y, side)).flatten()
-
-    def by_pixel(self, x: Tensor, y: Tensor) -> Tensor:
-        """Each layer's map is stretched over the frame, as in LPIPS's own spatial mode."""
-        import lpips
-
-        network, side = self.network, _BACKBONES[self.settings.net][1]
-        ours, theirs = (network.net(network.scaling_layer(enlarge(frames, side))) for frames in (x, y))
-        gaps = ((lpips.normalize_tensor(p) - lpips.normalize_tensor(q)) ** 2 for p, q in zip(ours, theirs, strict=True))
-        maps = [
-            F.interpolate(lin(gap), x.shape[2:], mode="bilinear") for lin, gap in zip(network.lins, gaps, strict=True)
-        ]
-        return torch.cat(maps, dim=1).sum(dim=1)
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -35,8 +35,5 @@ class Mse(Distance):
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return mse(x, y)
 
-    def by_pixel(self, x: Tensor, y: Tensor) -> Tensor:
-        return (x - y).square().mean(dim=1)
-
     def describe(self) -> dict[str, Any]:
         return {"pixels": "[-1, 1]"}

@@ -80,8 +80,8 @@ def references_of(results: Mapping[str, Result]) -> dict[str, Result]:
 def reference_table(results: Mapping[str, Result]) -> list[list[str]]:
     """A header, then each reference row, with the scores that are worth reading against it. Empty if there are none."""
     rows, first = references_of(results), next(iter(results.values()))
-    regions = [name for name in first.scores if name.startswith(("seen_", "unseen_", "turned_", "walked_"))]
-    names = [*first.headlines, *(name for name in first.paths if name.startswith("before_last_")), *regions]
+    parts = [name for name in first.scores if name.startswith(("turned_", "walked_"))]
+    names = [*first.headlines, *(name for name in first.paths if name.startswith("before_last_")), *parts]
     body = [[row, *(cell(r.paths | r.scores, name) for name in names), flag_text(r)] for row, r in rows.items()]
     return [["Reference", *map(label, names), "Flags"], *body] if body else []
 

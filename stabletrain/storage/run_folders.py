@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from stabletrain import __version__
-from stabletrain.config.resolve import CONFIG, MARKER, read_recipe
+from stabletrain.config.resolve import CONFIG, MARKER, read_recipe, upgraded
 from stabletrain.config.resolve import FORMAT as CONFIG_FORMAT
 from stabletrain.config.schema import Config
 from stabletrain.config.yaml_files import dump_yaml
@@ -38,7 +38,7 @@ def write_marker(folder: Path, command: str, **facts: Any) -> None:
 
 def launch_settings(folder: Path) -> dict[str, Any]:
     """What the run in `folder` was last launched with, whatever has been typed into its config.yaml since."""
-    return (read_marker(folder) or {}).get("settings") or read_recipe(folder / CONFIG)
+    return upgraded((read_marker(folder) or {}).get("settings") or read_recipe(folder / CONFIG))
 
 
 def write_config(folder: Path, config: Config) -> None:

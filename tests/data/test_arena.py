@@ -14,7 +14,6 @@ from stabletrain.data.recording.doom_recorder import record_episode, recording
 from stabletrain.data.recording.simulator import Simulator
 from stabletrain.data.store import EpisodeStore
 from stabletrain.evaluation.measures.real_motion import step_motion
-from stabletrain.evaluation.protocols.replay.regions import regions_by_alignment, regions_by_depth
 from stabletrain.fitting.overlay import overlay_of
 from stabletrain.utils.pixels import shrink
 
@@ -95,20 +94,6 @@ def test_a_hud_does_not_shorten_measured_turns(arena, doom):
     true, naive = (step_motion(frames[:-1], frames[1:])[:, 0].sum() for frames in (bare, covered))
     assert step_motion(covered[:-1], covered[1:], overlay)[:, 0].sum() == pytest.approx(true, rel=0.03)
     assert naive < 0.93 * true
-
-
-def test_depth_and_alignment_agree_on_what_was_seen_before(arena):
-    store, overlay, agreeing, counts = EpisodeStore(arena), overlay_of(EpisodeStore(arena), range(24)), 0, 0
-    with Simulator(store, surveys=True) as simulator:
-        for episode in range(8):
-            true = regions_by_depth(simulator.survey(episode, 0, 56), 28, 4, overlay)
-            found = regions_by_alignment(store.frames(episode), 28, 4, overlay)
-            assert not (true.seen & true.unseen).any()
-            assert not (true.seen | found.seen)[:, overlay].any()
-            agreeing += np.array([(found.seen & true.seen).sum(), (found.unseen & true.unseen).sum()])
-            counts += np.array([found.seen.sum(), found.unseen.sum()])
-    assert (counts > 5000).all()
-    assert (agreeing / counts > 0.6).all()
 
 
 def test_models_get_no_poses_in_the_arena(cli, arena, doom):

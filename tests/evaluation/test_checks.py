@@ -148,8 +148,7 @@ def test_in_a_replay_the_true_frames_beat_every_fake(arena, unsimulated, simulat
     results = {name: scored(evaluator, model) for name, model in models.items()}
     results |= results["true"].references
     error = {name: result.scores["replay_mse"]["mean"] for name, result in results.items()}
-    seen = {name: result.scores["seen_mse"]["mean"] for name, result in results.items()}
-    assert error.pop("true") == seen["true"] == 0
+    assert error.pop("true") == 0
     assert not results["true"].flags
     assert min(error.values()) > 1e-3
     assert "teleport" in names(results["teleports"])
@@ -158,7 +157,7 @@ def test_in_a_replay_the_true_frames_beat_every_fake(arena, unsimulated, simulat
     assert "flat" in names(results["fades"])
     assert results["backwards"].flags
     assert error["frozen"] == error["Last frame repeated"]
-    assert seen["Real frames turned"] < seen["frozen"]
+    assert error["Real frames turned"] < error["frozen"]
     assert ("Simulator, exact bins" in results) == simulated
     if simulated:
         assert error["Simulator, exact bins"] < 0.5 * min(error["turns"], error["Real frames turned"])

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,9 @@ from scipy import ndimage
 from support import CSGO, LEFT, RIGHT, finish, launch, rows, scores, store_of
 
 import stabletrain
-from stabletrain.config.evaluation import LpipsSettings
 from stabletrain.data.store import Episode
 from stabletrain.evaluation.protocols.recorded import best_shifts
 from stabletrain.metrics.kid import kid
-from stabletrain.metrics.lpips import Lpips
 
 HEIGHT, WIDTH, STRIDE, GIVEN, STEPS = 24, 48, 4, 12, 18
 PLACES = STRIDE * np.r_[np.arange(GIVEN), GIVEN - 2 - np.arange(STEPS)] + 40  # right, then back and further left
@@ -60,21 +59,14 @@ def replayed(model, folder, **settings):
     return stabletrain.evaluate(model, folder, actions="csgo", distances=["mse"], **SETTINGS | settings)
 
 
-def test_errors_are_split_by_what_the_real_frames_showed(panning):
+def test_the_error_at_each_step_is_that_of_the_wrong_columns(panning):
     result = replayed(Painter(brighter=30), panning)
     columns = PLACES[GIVEN:, None] + np.arange(WIDTH)  # of the panorama, at each step
     never = columns < PLACES[0]
-    # A column left the view when the camera passed it, and came back with it: for 4 frames or more, it was away.
-    before = ~never & ((columns[..., None] < PLACES).sum(axis=-1) >= 4) & (columns < PLACES[GIVEN - 1])
     gap = (30 / 127.5) ** 2
     assert result.scores["replay_mse"]["mean"] == pytest.approx(gap * never.mean(), rel=1e-4)
     assert [p["mean"] for p in result.paths["replay_mse"]["curve"]] == pytest.approx(gap * never.mean(axis=1), abs=1e-6)
-    assert result.scores["unseen_mse"]["mean"] == pytest.approx(gap, rel=0.02)
-    assert result.scores["seen_mse"]["mean"] < 0.02 * gap
     assert result.scores["misalignment"]["mean"] == 0
-    for name, columns in (("unseen_mse", never), ("seen_mse", before)):  # less those that are too near to call
-        assert 0.75 * columns.mean() < result.scores[name]["share"] <= 1.02 * columns.mean()
-    assert result.paths["unseen_mse"]["curve"][0]["mean"] is None
     numbers = [int(loop["episode"]) for loop in result.record["loops"]]
     frozen = np.mean([((views(n)[GIVEN:] / 127.5 - views(n)[GIVEN - 1] / 127.5) ** 2).mean() for n in numbers])
     assert 0.7 * frozen < result.references["Last frame repeated"].scores["replay_mse"]["mean"] <= frozen
@@ -117,13 +109,6 @@ def test_kid_is_the_sum_over_pairs_from_different_clips():
     assert np.mean([one["ci95"][0] <= 0 <= one["ci95"][1] for one in alike]) > 0.9
 
 
-def test_lpips_by_pixel_is_the_libraries_spatial_map(reference):
-    distance = Lpips(LpipsSettings(weights=str(reference / "vectors/lpips/alexnet-features.safetensors")))
-    x, y = torch.rand(2, 2, 3, 40, 64, generator=torch.Generator().manual_seed(0)) * 2 - 1
-    ours, distance.network.spatial = distance.by_pixel(x, y), True
-    assert torch.allclose(ours, distance.network(x, y)[:, 0], atol=1e-6)
-
-
 def test_a_frozen_frame_does_well_on_kid_and_is_flagged_and_a_fading_one_does_badly(doom):
     class Frozen:
         def __init__(self, contrast):
@@ -147,7 +132,7 @@ def test_a_frozen_frame_does_well_on_kid_and_is_flagged_and_a_fading_one_does_ba
 def test_it_runs_in_training_on_any_ranks_and_batch_size_and_in_compare(cli, recipe):
     words = ["train", recipe, "eval.protocol=replay", "eval.length=6", "eval.replay.drift=8", "eval.dino.size=14"]
     words += ["eval.replay.drift_episodes=3", "train.steps=3"]
-    assert "Seen before, MSE" in cli(*words, "out=one", "wandb.mode=offline").out
+    assert "Replay MSE" in cli(*words, "out=one", "wandb.mode=offline").out
     finish(launch(*words, "out=two", "train.devices=2", "eval.batch_size=1"))
     one, two = (json.loads(Path(run, "evaluations/test-0000000/scores.json").read_text()) for run in ("one", "two"))
     assert one["protocol"] == two["protocol"]
@@ -159,6 +144,28 @@ def test_it_runs_in_training_on_any_ranks_and_batch_size_and_in_compare(cli, rec
     assert all(title in Path("table/report.html").read_text() for title in ("Against the horizon", "Drift", "Recorded"))
     cli("evaluate", "one", "eval.protocol=turn", "eval.length=2", "out=loops")
     assert "different protocols" in cli("compare", "one", "loops", status=2).err
+
+
+def test_a_run_that_was_stored_with_regional_scores_is_shown_compared_and_trained_on(cli, recipe):
+    words = ["eval.protocol=replay", "eval.length=2", "eval.replay.drift=0", "train.steps=1"]
+    cli("train", recipe, *words, "out=new")
+    shutil.copytree("new", "old")
+    for path in Path("old").rglob("scores.json"):
+        record = json.loads(path.read_text())
+        record["protocol"]["replay"] |= {"window": 4, "regions": "aligned recorded frames"}
+        record["scores"]["seen_mse"] = record["scores"]["replay_mse"] | {"share": 0.1}
+        for loop in record["loops"]:
+            loop["values"]["2"]["seen_mse"] = loop["values"]["2"]["replay_mse"]
+        path.write_text(json.dumps(record))
+    marker, config = Path("old/run.json"), Path("old/config.yaml")
+    marker.write_text(marker.read_text().replace('"drift_episodes"', '"window": 4, "drift_episodes"'))
+    config.write_text(config.read_text().replace("    drift_episodes", "    window: 4\n    drift_episodes"))
+    assert "window: 4" in config.read_text()
+    assert "Seen before, MSE" in cli("compare", "old", "out=alone").out
+    assert "Replay MSE" in cli("compare", "old", "new", "out=both").out
+    cli("train", config, "train.steps=2")
+    assert rows("old", "validation")[-1]["step"] == 2
+    assert "is not a setting" in cli("train", recipe, *words, "eval.replay.window=4", status=2).err
 
 
 def test_it_picks_the_best_checkpoint(cli, doom):

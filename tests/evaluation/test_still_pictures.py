@@ -148,7 +148,7 @@ def test_a_still_model_is_flagged_in_loops(court):
     )
 
 
-def test_a_fixed_cameras_replay_has_no_seen_pixels_and_flags_a_still_model(court):
+def test_a_fixed_cameras_replay_flags_a_still_model(court):
     settings = {"protocol": "replay", "length": 12, "context": 16, "episodes": 4, "dino": {"size": 14}}
     result = stabletrain.evaluate(Frozen(), court, actions=PONG, distances=["mse"], replay={"drift": 16}, **settings)
     assert result.scores.keys() == {"replay_mse", "psnr", "misalignment", "kid"}
@@ -163,7 +163,6 @@ def test_a_fixed_cameras_true_replay_has_no_flag(cli, court):
     words = ["--truth", saved("true", true), "eval.protocol=replay", "eval.distances=mse", "out=o"]
     cli("score", saved("drawn", true[:, 11:]), *words)
     assert scores("o")["flags"] == []
-    assert "seen_mse" not in scores("o")["scores"]
 
 
 @pytest.mark.parametrize(("sigma", "grain", "flags"), [(1.5, 3, {"blurred"}), (0, 3, set())])

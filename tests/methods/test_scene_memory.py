@@ -311,7 +311,7 @@ def test_a_short_training_finds_the_camera_and_lowers_the_replay_error(cli, reci
     words += ["train.parts=[dynamics,upsampler]", "train.contexts=pool", "train.pool.sampled=1", "train.save_every=20"]
     assert "Poses are tracked" in cli(*words, "out=memory").out
     cli(*[word for word in words if "methods" not in str(word)], "out=control")
-    memory, control = (scores(run)["scores"]["seen_mse"]["mean"] for run in ("memory", "control"))
+    memory, control = (scores(run)["scores"]["replay_mse"]["mean"] for run in ("memory", "control"))
     assert memory < 0.25 * control
     scene = stabletrain.load("memory").extensions["memory"].scene
     assert scene.focal[0] == pytest.approx(room.FOCAL, rel=0.03)

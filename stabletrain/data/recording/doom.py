@@ -19,8 +19,6 @@ MOUSE_PER_DEGREE = 10
 SLIDE_TICS = 40
 SETTLING_TICS = 40  # for the weapon to come up
 BARE = Arena(hud=False, loose_mouse=False, look=False, creatures=0, restless=False)
-FOCAL = (0.75, 0.9)  # across and down, in half screen widths; the engine's pixels are 1.2 times as tall as wide
-SCREEN_ASPECT = 144 / 256
 DEPTH_STEP, DEPTH_OFFSET = 7.3, 5  # map units in a level of the depth buffer, and at level 0; fitted to true walls
 CREATURE = "Wanderer"
 # In the engine's own language: a harmless zombie that appears far from the player, and then strolls.

@@ -94,12 +94,12 @@ class Simulator:
             name, np.stack(frames), actions, np.stack(poses), full_frames=np.stack(full) if factor > 1 else None
         )
 
-    def survey(self, episode: int, first: int, count: int, branch: np.ndarray | None = None) -> Survey:
-        """Of `count` frames from `first` on: the recorded ones, or those that these actions `branch` to."""
+    def survey(self, episode: int, first: int, count: int) -> Survey:
+        """Of `count` recorded frames from `first` on."""
         self._go_to(episode, first)
         doom = self._doom
         rows = [(doom.pose, doom.depth(), doom.creatures())]
-        for action in (self.store.actions(episode)[first:] if branch is None else branch)[: count - 1]:
-            doom.step(action, exact=branch is not None)
+        for action in self.store.actions(episode)[first : first + count - 1]:
+            doom.step(action)
             rows.append((doom.pose, doom.depth(), doom.creatures()))
         return Survey(*map(np.stack, zip(*rows, strict=True)))

@@ -1,6 +1,5 @@
 """Replays that are given as videos."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from torch import Tensor
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.evaluation.paired import differ, thumbnail
 from stabletrain.evaluation.protocols.actions import Loop
-from stabletrain.evaluation.protocols.replay.measuring import Clip, Replays
-from stabletrain.evaluation.protocols.replay.regions import BY_ALIGNMENT, regions_by_alignment
+from stabletrain.evaluation.protocols.base import Trial
+from stabletrain.evaluation.protocols.replay.measuring import Replays
 from stabletrain.evaluation.sources.video_files import Videos, describe_videos, origin_of
 from stabletrain.geometry.overlay import MOST_FRAMES, find_overlay
 from stabletrain.metrics.distance import Distance
@@ -24,7 +23,7 @@ class GivenReplays(Replays):
     def __init__(self, clips: Videos, true: Videos, settings: EvalSettings, distances: dict[str, Distance]) -> None:
         if not true or not settings.replay:
             raise UserError("A replay is compared with the recording. Add --truth FOLDER, with a video of each name.")
-        self.true, window = list(true.values()), settings.replay.window
+        self.true = list(true.values())
         (frames, _, *size), recorded = next(iter(clips.values())).read().shape, len(self.true[0].read())
         self.given = given = recorded - frames + 1
         origins, sample = [], []
@@ -39,13 +38,11 @@ class GivenReplays(Replays):
             sample.append(real[:: max(1, recorded * len(clips) // MOST_FRAMES)].clone())
         overlay = find_overlay(torch.cat(sample))
         super().__init__(settings.model_copy(update={"length": [frames - 1]}), distances, origins, overlay)
-        self._regions = cache(lambda n: regions_by_alignment(self.true[n].read().numpy(), given, window, overlay))
-        replay = {"window": window, "regions": BY_ALIGNMENT, "drift": None}
-        self._own = describe_videos(clips, size) | {"context": given, "replay": replay}
+        self._own = describe_videos(clips, size) | {"context": given, "replay": {"drift": None}}
 
-    def trial(self, number: int, length: int) -> Clip:
+    def trial(self, number: int, length: int) -> Trial:
         real = self.true[number].read()[self.given - 1 :]
-        return Clip(number, real[:1], Loop(np.zeros((length, 0)), length, 0), real, regions=self._regions(number))
+        return Trial(number, real[:1], Loop(np.zeros((length, 0)), length, 0), real)
 
     def given_frames(self, number: int) -> Tensor:
         return self.true[number].read()[: self.given]

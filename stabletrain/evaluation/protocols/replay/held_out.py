@@ -1,10 +1,9 @@
 """The recorded play of one split of a dataset, as clips to replay."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,14 +16,7 @@ from stabletrain.evaluation.protocols.footage import Footage
 from stabletrain.evaluation.protocols.recorded import recorded_trial
 from stabletrain.evaluation.protocols.replay import turning
 from stabletrain.evaluation.protocols.replay.drift import Drift
-from stabletrain.evaluation.protocols.replay.measuring import EXACT, TURNED, Clip, Replays
-from stabletrain.evaluation.protocols.replay.regions import (
-    BY_ALIGNMENT,
-    BY_DEPTH,
-    Regions,
-    regions_by_alignment,
-    regions_by_depth,
-)
+from stabletrain.evaluation.protocols.replay.measuring import EXACT, TURNED, Replays
 from stabletrain.evaluation.protocols.starts import Start, choose_starts, describe_starts
 from stabletrain.evaluation.result import Result
 from stabletrain.fitting.camera import POOR, fit_camera
@@ -35,7 +27,6 @@ from stabletrain.utils.errors import UserError
 
 LOOKS_BACK = 0.2  # of a view, on average over a clip
 CAMERA_EPISODES = 32
-REGIONS_VERSION = 1  # raise it when the regions change, so that cached ones are not reused
 
 
 class HeldOutReplays(Replays):
@@ -48,16 +39,13 @@ class HeldOutReplays(Replays):
         self._is_fit_poor = bool(fit.faults) or fit.turn_error > POOR
         self.starts, self.rule = self._choose_starts()
         super().__init__(settings, distances, footage.origins(self.starts), footage.overlay)
-        self._regions: dict[int, Regions] = {}
-        self._surveyed = self._from_simulator("regions", self._survey) if store.is_simulated else None
         self.drift = None
         if self.replay.drift:
             dino = own if isinstance(own := distances.get("dino"), Dino) else Dino(settings.dino)
             self.drift = Drift(footage, self.starts[: self.replay.drift_episodes], self.replay.drift, dino)
 
     def describe(self) -> dict[str, Any]:
-        regions = BY_DEPTH if self._surveyed else BY_ALIGNMENT
-        replay = {"window": self.replay.window, "regions": regions, "drift": self.drift and self.drift.describe()}
+        replay = {"drift": self.drift and self.drift.describe()}
         starts = describe_starts(self.footage.store, self.starts, self.rule, self.settings)
         return starts | {"replay": replay, "resolution": self.footage.size} | super().describe()
 
@@ -82,63 +70,40 @@ class HeldOutReplays(Replays):
         for rule, suits in (("looking back", looks_back), ("any frame", fits)):
             if starts := choose_starts(store, self.footage.episodes, settings, suits, at_rest=False)[0]:
                 return starts, rule
-            self.notes = [
-                "No held-out play is known to look back, so the starts are any frames, and few pixels were seen before."
-            ]
+            self.notes = ["No held-out play is known to look back, so the starts are any frames."]
         raise UserError(
             f"No held-out episode has eval.context={settings.context} frames and eval.length={self.length} after "
             "them. Lower those, or give whole recordings."
         )
 
-    def _from_simulator(self, kind: str, read: Callable[[Simulator, Start], Episode]) -> EpisodeStore | None:
-        """An episode for each start, cached. None, with a note, if the engine cannot repeat the recording."""
-        store, places = self.footage.store, [[s.episode, s.position, s.context] for s in self.starts]
-        identity = [store.fingerprint, places, self.length, self.replay.window, self.footage.factor, REGIONS_VERSION]
-        identity.append(self.footage.episodes)
-        with Simulator(store, surveys=kind == "regions") as simulator:
-            readers = {str(start.number): partial(read, simulator, start) for start in self.starts}
+    def _simulated(self) -> EpisodeStore | None:
+        """What truly follows each start, cached. None, with a note, if the engine cannot repeat the recording."""
+        footage, places = self.footage, [[start.episode, start.position] for start in self.starts]
+        identity = [footage.store.fingerprint, places, self.length, footage.factor]
+
+        def branch(start: Start) -> Episode:
+            actions = footage.actions(start.episode, start.position, self.length)
+            return simulator.branch(start.episode, start.position, actions, footage.factor)
+
+        with Simulator(footage.store) as simulator:
+            readers = {str(start.number): partial(branch, start) for start in self.starts}
             try:
-                return cached_store(Source(kind, identity, readers), f"Simulating the {kind}")
+                return cached_store(Source("replays", identity, readers), "Simulating the replays")
             except Unrepeatable as reason:
-                self.notes.append(f"The simulator's {kind} are left out: {reason}.")
+                self.notes.append(f"The simulator's replays are left out: {reason}.")
                 return None
 
-    def _survey(self, simulator: Simulator, start: Start) -> Episode:
-        """The two regions, stored as the channels of frames."""
-        survey = simulator.survey(start.episode, start.frames.start, start.context + self.length)
-        found = regions_by_depth(survey, start.context, self.replay.window, self.overlay)
-        masks = torch.stack([found.seen, found.unseen, torch.zeros_like(found.seen)], dim=1).byte().numpy()
-        return Episode(str(start.number), masks, np.zeros(len(masks) - 1))
-
-    def _regions_of(self, start: Start) -> Regions:
-        if self._surveyed:
-            masks = torch.tensor(self._surveyed.frames(start.number)).bool()
-            return Regions(masks[:, 0], masks[:, 1])
-        if start.number not in self._regions:
-            frames = self.footage.store.frames(start.episode)[start.frames.start : start.position + self.length + 1]
-            poses = self._poses(start.episode, start.position)
-            expected = turning.rotation(self.camera, poses[1:], poses[:-1])
-            self._regions[start.number] = regions_by_alignment(
-                frames, start.context, self.replay.window, self.overlay, expected
-            )
-        return self._regions[start.number]
-
-    def trial(self, number: int, length: int) -> Clip:
-        start = self.starts[number]
-        return Clip(**vars(recorded_trial(self.footage, start, length)), regions=self._regions_of(start))
+    def trial(self, number: int, length: int) -> Trial:
+        return recorded_trial(self.footage, self.starts[number], length)
 
     def given_frames(self, number: int) -> Tensor:
         return self.footage.given_frames(self.starts[number])
 
-    def _turned(self, clip: Clip) -> Tensor:
+    def _turned(self, clip: Trial) -> Tensor:
         start = self.starts[clip.number]
         real = self.given_frames(clip.number)
         poses = self._poses(start.episode, start.position)
         return torch.cat([clip.video, turning.turned_frames(self.camera, real, poses, self.overlay)])
-
-    def _branch(self, simulator: Simulator, start: Start) -> Episode:
-        actions = self.footage.actions(start.episode, start.position, self.length)
-        return simulator.branch(start.episode, start.position, actions, self.footage.factor)
 
     def references(self) -> Makers:
         makers = super().references()
@@ -148,7 +113,7 @@ class HeldOutReplays(Replays):
                 self.notes.append("The actions fix the turns only roughly, which limits the row of turned frames.")
         else:
             self.notes.append("No action is known to turn the camera, so there is no row of turned frames.")
-        if self._surveyed and (exact := self._from_simulator("replays", self._branch)):
+        if self.footage.store.is_simulated and (exact := self._simulated()):
             frames = exact.full_frames if self.footage.factor > 1 else exact.frames
             makers[EXACT] = lambda clip: torch.tensor(frames(clip.number))
         return makers
@@ -156,11 +121,6 @@ class HeldOutReplays(Replays):
     def caveats(self, context_length: int) -> Iterator[str]:
         yield from dict.fromkeys(self.notes)
         yield from super().caveats(context_length)
-        if context_length > self.replay.window:
-            yield (
-                f"The model's context of {context_length} frames is longer than eval.replay.window, so it holds "
-                "some of what counts as seen before."
-            )
 
     def complete(self, result: Result, source: run.Source[Trial], job: run.Job) -> None:
         if self.drift:

@@ -10,7 +10,7 @@ from stabletrain.config.evaluation import EvalSettings
 from stabletrain.evaluation.protocols.base import Measured, Trial
 from stabletrain.evaluation.protocols.footage import Footage
 from stabletrain.evaluation.protocols.recorded import recorded_trial
-from stabletrain.evaluation.protocols.replay.measuring import Clip, Replays
+from stabletrain.evaluation.protocols.replay.measuring import Replays
 from stabletrain.evaluation.protocols.starts import Start, describe_starts
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.run import Job, Source
@@ -30,10 +30,7 @@ def _last_given(footage: Footage, episode: int) -> int:
 
 
 class MarkedReplays(Replays):
-    """Scores cover each clip's whole future. Curves and kept videos end with the shortest, which is the length.
-
-    Pixels are not sorted into seen and unseen, as that takes a time that grows with the square of a clip's length.
-    """
+    """Scores cover each clip's whole future. Curves and kept videos end with the shortest, which is the length."""
 
     def __init__(self, footage: Footage, settings: EvalSettings, distances: dict[str, Distance]) -> None:
         chosen = generator(settings.seed, "starts").permutation(footage.episodes)[: settings.episodes]
@@ -55,8 +52,8 @@ class MarkedReplays(Replays):
     def kind(self, index: int) -> tuple[int, ...]:
         return *super().kind(index), self.futures[index]
 
-    def trial(self, number: int, length: int) -> Clip:
-        return Clip(**vars(recorded_trial(self.footage, self.starts[number], self.futures[number])), regions=None)
+    def trial(self, number: int, length: int) -> Trial:
+        return recorded_trial(self.footage, self.starts[number], self.futures[number])
 
     def given_frames(self, number: int) -> Tensor:
         return self.footage.given_frames(self.starts[number])
