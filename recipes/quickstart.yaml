@@ -1,22 +1,20 @@
-# A few minutes of memory on the bundled arena model and its upsampler. It needs no account or GPU.
+# A few minutes of memory on the bundled maze model and its upsampler. It needs no account or GPU.
 #   stabletrain train quickstart
-extends: arena/control
+extends: mazes/memory
 data:
-  record: {episodes: 72, length: 100, hold_out: 3}
+  record: {episodes: 100, length: 80, hold_out: 3}
 methods:
-  memory: {scene: {steps: 500}, disguised: 0.4}
-  drift: false  # nearly all of the dynamics model is frozen, so it cannot fade
+  memory: {scene: {steps: 600}}
+  drift: {share: 0.25}
 train:
   parts: [dynamics, upsampler]
-  trainable: [methods, upsampler, conv_out.bias]
   steps: 320
   batch_size: 4
-  lr: 1.5e-3
-  warmup_steps: 10
-  ema: 0.9
-  sharpness: {edges: [[0, 4], [120, 4], [200, 1]], texture: [[0, 4], [120, 4], [200, 32]]}  # see arena/memory-upsampler
+  sharpness: {edges: [[0, 4], [120, 4], [200, 1]], texture: [[0, 4], [120, 4], [200, 16]]}  # see arena/memory-upsampler
   save_every: 80
 eval:
+  protocol: turn
+  resolution: upsampled
   every: 320
   context: 4
   episodes: 16

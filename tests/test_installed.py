@@ -53,7 +53,7 @@ def test_the_tutorial_runs_from_a_wheel(installed, tmp_path):
     page, said = ROOT / "docs/tutorial.md", ""
     for words in shown_in(page):
         said += installed([*words, *["data.record.episodes=9"] * (words[0] in ("train", "evaluate"))], tmp_path)
-    assert str(installed.site / "stabletrain/bundled/checkpoints/doom-arena") in said
+    assert str(installed.site / "stabletrain/bundled/checkpoints/doom-mazes") in said
     assert all(word in said for word in ("Before", "After", "WS-DINO", "Revisit DINO", "runs/quickstart/report.html"))
     run = tmp_path / "runs/quickstart"
     assert list(tmp_path.iterdir()) == [run.parent]
@@ -76,9 +76,11 @@ def test_the_readmes_commands_run(installed, tmp_path, cli):
     assert "memory" in stabletrain.load(tmp_path / "stable").extensions
 
 
-def test_the_bundled_model_follows_its_actions():
-    assert sum(path.stat().st_size for path in (ROOT / "checkpoints/doom-small").iterdir()) < 5e6
-    model, store = stabletrain.load("doom-small"), cached_recording(Recording(episodes=4, length=100, seed=3))
+@pytest.mark.parametrize(("bundled", "size"), [("doom-small", 5e6), ("doom-mazes", 7e6)])
+def test_a_bundled_model_follows_its_actions(bundled, size):
+    assert sum(path.stat().st_size for path in (ROOT / "checkpoints" / bundled).iterdir()) < size
+    recording = Recording(episodes=4, length=100, seed=3, mazes=bundled == "doom-mazes")
+    model, store = stabletrain.load(bundled), cached_recording(recording)
     frames = torch.cat([torch.tensor(store.frames(e)).unfold(0, 5, 1) for e in range(4)]).movedim(-1, 1)
     actions = torch.cat([torch.tensor(store.actions(e)).unfold(0, 4, 1) for e in range(4)]).movedim(-1, 1)
     for name in ("mouse_x_-60", "mouse_x_+60", "w", "s", "a", "d"):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
+from walks import walk
 
 import stabletrain
 from stabletrain.config.resolve import resolve_recipe
@@ -19,9 +20,10 @@ from stabletrain.models.base import WorldModel
 from stabletrain.report.text import score_line
 from stabletrain.storage.run_folders import REPORT
 from stabletrain.training.run import train
+from stabletrain.utils.files import write_json
 
+BASE = "doom-mazes"
 Words = tuple[str, ...]
-Job = Callable[[Path, Words], None]
 Change = Callable[[WorldModel], None]
 
 
@@ -50,6 +52,8 @@ class Run:
     stages: Sequence[Words]
     """Each is a recipe and its settings, and starts from the one before. With none, it is the bundled model."""
     scorings: Sequence[Scoring]
+    walks: Course | None = None
+    """If it is measured after walks too, the course that gives their data."""
 
     def __call__(self, out: Path, words: Words) -> None:
         earlier: list[str] = []
@@ -59,13 +63,14 @@ class Run:
                 unscored = [f"out={folder}", "eval.every=0", "wandb.mode=disabled"]
                 train(resolve_recipe(recipe, [*own, *earlier, *words, *unscored]))
             earlier = [f"model.checkpoint={folder}"]
+        trained = run_folder(out, self.name) if self.stages else BASE
         for scoring in self.scorings:
             if not ((target := score_folder(out, self.name, scoring.course, scoring.change)) / SCORES).exists():
-                base = resolve_recipe(scoring.course.recipe, []).model.checkpoint
-                model = load(run_folder(out, self.name) if self.stages else base, scoring.change)
-                result = evaluator(scoring.course, words, scoring.references).score(model)
+                result = evaluator(scoring.course, words, scoring.references).score(load(trained, scoring.change))
                 result.save(target)
                 print(f"{self.name}, {target.name}: {score_line(result)}", flush=True)
+        if self.walks and not walks_file(out, self.name).exists():
+            write_json(walks_file(out, self.name), walk(load(trained), evaluator(self.walks, words, False)))
 
 
 def run_folder(out: Path, name: str) -> Path:
@@ -74,6 +79,10 @@ def run_folder(out: Path, name: str) -> Path:
 
 def score_folder(out: Path, name: str, course: Course, change: Change | None = None) -> Path:
     return out / "scores" / run_folder(out, name).name / (course.name + (f"-{change.__name__}" if change else ""))
+
+
+def walks_file(out: Path, name: str) -> Path:
+    return out / "scores" / run_folder(out, name).name / "walks.json"
 
 
 def read(out: Path, name: str, course: Course, change: Change | None = None) -> Result:
@@ -95,12 +104,12 @@ def evaluator(course: Course, words: Words, references: bool) -> Evaluator:
     return Evaluator(base, dataset, "test", config.eval, load_distances(config.eval), references)
 
 
-def finish(name: str, job: Job, out: Path, words: Words) -> None:
+def finish(run: Run, out: Path, words: Words) -> None:
     """Unless another process is at it."""
     (out / "locks").mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(out / "locks" / run_folder(out, name).name, timeout=0).acquire()
+        lock = FileLock(out / "locks" / run_folder(out, run.name).name, timeout=0).acquire()
     except Timeout:
         return
     with lock:
-        job(out, words)
+        run(out, words)

@@ -47,6 +47,13 @@ class SceneSettings(Section):
     """Wider frames are shrunk to this for depth and tracking. Pictures are still recalled at their own size."""
     upsampler: bool = True
     """Give the checkpoint's upsampler a memory too, at full size. It learns when `train.parts` names the upsampler."""
+    renew: bool = True
+    """Draw anew, in place of copying, what a walk has stretched of the model's own frames. Not for latent models."""
+
+    @model_serializer(mode="wrap")
+    def _as_first_stored(self, dump: Any) -> dict[str, Any]:
+        """A model is recognised by its description, so that of a scene without `renew` must stay as it is."""
+        return {name: value for name, value in dump(self).items() if name != "renew" or value}
 
 
 _ALWAYS_STORED = {
@@ -83,9 +90,12 @@ class MemorySettings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _stored_as_flat(cls, values: Any) -> Any:
-        """A stored model or run lists every setting of its memory, but has no `scene` if that is flat."""
-        return {"scene": None} | values if isinstance(values, dict) and values.keys() >= _ALWAYS_STORED else values
+    def _as_stored(cls, values: Any) -> Any:
+        """A stored model or run lists every setting of its memory, except a `scene` or a `renew` that is off."""
+        if not isinstance(values, dict) or not values.keys() >= _ALWAYS_STORED:
+            return values
+        scene = values.get("scene")
+        return values | {"scene": {"renew": False} | scene if isinstance(scene, dict) else scene}
 
     @model_serializer(mode="wrap")
     def _without_unset_scene(self, dump: Any) -> dict[str, Any]:

@@ -100,7 +100,7 @@ def pool(seeds: Mapping[int, Result]) -> Pooled:
     own["scores"] = _pool_scores([run.scores for run in runs], pooled, pooled.length)
     if "drift" in records[0]:
         curve = _pool_curve([record["drift"]["curve"] for record in records])
-        own["drift"] = records[0]["drift"] | {"curve": curve, "checks": {}}
+        own["drift"] = records[0]["drift"] | {"curve": curve, "checks": {}, "change": []}
     flags: list[Flag] = [
         {**flag, "reason": f"with seed {seed}, {flag['reason']}"} for seed, run in seeds.items() for flag in run.flags
     ]

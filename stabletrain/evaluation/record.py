@@ -69,6 +69,8 @@ class LongRuns(TypedDict):
     steps: list[int]
     curve: list[Score]
     real_curve: list[Score]
+    change: NotRequired[list[float | None]]
+    """In each quarter: the picture's mean absolute change at a step, over the recording's."""
     checks: Scores
 
 

@@ -20,6 +20,8 @@ def keep_what_it_began_with(old: Config, new: Config) -> None:
     was, now = old.methods.memory, new.methods.memory
     if was and now and was.scene is None and "scene" not in now.model_fields_set:
         now.scene = None
+    if was and now and was.scene and now.scene and "renew" not in now.scene.model_fields_set:
+        now.scene = now.scene.model_copy(update={"renew": was.scene.renew})
 
 
 def recording_details(settings: Recording) -> dict[str, Any]:

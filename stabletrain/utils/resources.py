@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[1]
-BUNDLED_MODELS = {"doom-small": "doom", "doom-arena": "arena"}  # each with its data in configs/data
+BUNDLED_MODELS = {"doom-small": "doom", "doom-arena": "arena", "doom-mazes": "mazes"}  # and configs/data
 
 
 def bundled(folder: str) -> Path:

@@ -131,10 +131,17 @@ def test_a_sweeps_base_is_told_all_that_describes_its_checkpoint():
     assert [base.training.model.checkpoint for base in bases("model.checkpoint=a,b")] == ["a", "b"] * 2
 
 
-def test_a_bundled_models_stage_starts_where_the_one_before_ends():
-    stages = ["motion", "pretrain", "upsampler", "follow", "rooms", "settle", "polish", "sharpen"]
-    configs = [resolve_recipe(str(ROOT / f"checkpoints/doom-arena/recipes/arena-{name}.yaml"), []) for name in stages]
-    assert [config.model.checkpoint for config in configs] == ["doom-small", *(config.out for config in configs[:-1])]
+@pytest.mark.parametrize(
+    ("first", "world", "stages"),
+    [
+        ("doom-small", "arena", "motion pretrain upsampler follow rooms settle polish sharpen"),
+        ("doom-arena", "mazes", "motion steady upsampler"),
+    ],
+)
+def test_a_bundled_models_stage_starts_where_the_one_before_ends(first, world, stages):
+    files = (ROOT / f"checkpoints/doom-{world}/recipes/{world}-{name}.yaml" for name in stages.split())
+    configs = [resolve_recipe(str(file), []) for file in files]
+    assert [config.model.checkpoint for config in configs] == [first, *(config.out for config in configs[:-1])]
 
 
 def test_paths_are_stored_as_absolute_ones_and_names_as_they_are(cli):

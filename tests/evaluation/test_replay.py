@@ -125,6 +125,7 @@ def test_a_frozen_frame_does_well_on_kid_and_is_flagged_and_a_fading_one_does_ba
     assert len(reasons) == 4
     assert "quarter 4" in reasons[3]
     assert frozen.record["drift"]["steps"][-1] == 120
+    assert frozen.record["drift"]["change"] == pytest.approx([0] * 4, abs=0.01)
     assert len(frozen.record["drift"]["real_curve"]) == 16
 
 
@@ -166,6 +167,22 @@ def test_a_run_that_was_stored_with_regional_scores_is_shown_compared_and_traine
     cli("train", config, "train.steps=2")
     assert rows("old", "validation")[-1]["step"] == 2
     assert "is not a setting" in cli("train", recipe, *words, "eval.replay.window=4", status=2).err
+
+
+def test_the_change_in_long_runs_is_a_share_of_the_recordings(tmp_path):
+    class Blinking:
+        def rollout(self, frames, actions):
+            steps = torch.arange(1, actions.shape[1] - frames.shape[1] + 2)
+            return frames[:, -1:] + (5 * (steps % 2)).byte()[:, None, None, None]
+
+    rng, blinks = np.random.default_rng(0), (20 * (np.arange(40) % 2)).astype(np.uint8)[:, None, None, None]
+    pictures = rng.integers(200, size=(6, 3, 16, 16), dtype=np.uint8)
+    store_of(
+        tmp_path / "data", [Episode(str(n), one + blinks, np.stack([LEFT] * 39)) for n, one in enumerate(pictures)]
+    )
+    settings = {"context": 4, "length": 4, "episodes": 3, "dino": {"size": 14}, "replay": {"drift": 8}}
+    result = replayed(Blinking(), {"path": str(tmp_path / "data"), "test_split": "all"}, **settings)
+    assert result.record["drift"]["change"] == pytest.approx([0.25] * 4)
 
 
 def test_it_picks_the_best_checkpoint(cli, doom):

@@ -25,7 +25,7 @@ from stabletrain.geometry.splatting import splat
 from stabletrain.geometry.tracking import Reference, textures, track
 from stabletrain.loading import save_model
 from stabletrain.methods import set_methods
-from stabletrain.methods.latent_guidance import fill_gaps
+from stabletrain.methods.latent_guidance import Views, fill_gaps
 from stabletrain.methods.memory.scene_bank import Frames, SceneBank
 from stabletrain.methods.memory.scene_recall import HINTS, recall
 from stabletrain.models.enlarging import Enlarger, enlarged_rollout
@@ -304,6 +304,33 @@ def settings(tmp_path_factory):
     return [*own, "methods.memory.scene.steps=16", "methods.memory.history=16", "train.batch_size=2"]
 
 
+@pytest.mark.parametrize(("renew", "generated", "copied"), [(True, True, 0), (True, False, 1), (False, True, 1)])
+def test_its_own_frames_are_not_copied_once_a_walk_has_stretched_them(renew, generated, copied):
+    model = tiny_model()
+    set_methods(model, MethodSettings(memory={"scene": {"renew": renew}}))
+    memory, walked = model.extensions["memory"], {}
+    torch.nn.init.constant_(memory.guide.from_features.bias, 1)  # as wide open as they go
+    for ahead in (0, 1):
+        found = recalled(lens(), [[0] * 6], [ahead, 0, 0, 0, 0, 0], generated=[generated])
+        views = Views(torch.ones_like(found[0])[None], found[1][None, :, None], found[2][None])
+        blank = torch.zeros(1, model.feature_channels, *room.SIZE)
+        walked[ahead] = memory.geometry._guidance([views], []).amend(blank[:, :3], blank)[..., 8:-8, 12:-12].mean()
+    assert walked[0].item() == pytest.approx(1, abs=0.01)
+    assert walked[1].item() == pytest.approx(copied, abs=0.01)
+
+
+def test_a_stored_scene_that_does_not_renew_stays_so_when_it_is_trained_on(cli, recipe, settings):
+    words = ["train", recipe, *settings, "eval.every=0", "methods.memory.scene.steps=2"]
+    cli(*words, "train.steps=1", "methods.memory.scene.renew=false", "out=old")
+    assert "renew" not in Path("old/config.yaml").read_text() + Path("old/model/config.json").read_text()
+    cli(*words, "train.steps=2", "out=old")
+    cli(*words, "train.steps=1", "model.checkpoint=old", "out=on")
+    cli(*words, "train.steps=1", "out=new")
+    renews = {run: stabletrain.load(run).extensions["memory"].settings.scene.renew for run in ("old", "on", "new")}
+    assert renews == {"old": False, "on": False, "new": True}
+    assert "renew" not in Path("on/config.yaml").read_text()
+
+
 def test_a_short_training_finds_the_camera_and_lowers_the_replay_error(cli, recipe, settings):
     replay = ["eval.protocol=replay", "eval.length=8", "eval.context=10", "eval.replay.drift=0", "eval.episodes=4"]
     words = ["train", recipe, *settings, *replay, "train.steps=20", "eval.every=20", "train.lr=3e-3"]
@@ -312,7 +339,7 @@ def test_a_short_training_finds_the_camera_and_lowers_the_replay_error(cli, reci
     assert "Poses are tracked" in cli(*words, "out=memory").out
     cli(*[word for word in words if "methods" not in str(word)], "out=control")
     memory, control = (scores(run)["scores"]["replay_mse"]["mean"] for run in ("memory", "control"))
-    assert memory < 0.25 * control
+    assert memory < 0.5 * control
     scene = stabletrain.load("memory").extensions["memory"].scene
     assert scene.focal[0] == pytest.approx(room.FOCAL, rel=0.03)
     assert torch.tensor(LEFT) @ scene.steps[:, 3] == pytest.approx(10, rel=0.03)

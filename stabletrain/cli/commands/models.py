@@ -51,7 +51,7 @@ def generate(
 
     models, overrides = models_and_settings(words)
     if not 1 <= len(models) <= 6:
-        raise UserError("Name one model to six, as in: stabletrain generate doom-arena --to rollout.mp4")
+        raise UserError("Name one model to six, as in: stabletrain generate doom-mazes --to rollout.mp4")
     from stabletrain.play import generating
 
     generating.generate(models, overrides, to.expanduser(), steps, actions, picture)
@@ -69,7 +69,7 @@ def play(
 
     models, overrides = models_and_settings(words)
     if len(models) not in (1, 2):
-        raise UserError("Name one model or two, as in: stabletrain play doom-arena runs/quickstart")
+        raise UserError("Name one model or two, as in: stabletrain play doom-mazes runs/quickstart")
     from stabletrain.play import server
 
     server.play(models, overrides, port)

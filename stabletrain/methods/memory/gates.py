@@ -42,10 +42,13 @@ class PixelGuide(nn.Module):
             for weight in layer.parameters():
                 nn.init.zeros_(weight)
 
-    def forward(self, views: Views, show: Callable[[Tensor], None] | None = None) -> Guidance:
-        """`show` is given the gates, (B,layers,1,H,W), whenever they are applied."""
+    def forward(
+        self, views: Views, show: Callable[[Tensor], None] | None = None, widest: Tensor | None = None
+    ) -> Guidance:
+        """`show` is given the gates, (B,layers,1,H,W), whenever they are applied. They are scaled by `widest`."""
         pictures, known = views.pictures, views.known
-        change = _gap(pictures[:, 0], pictures[:, -1], known.all(dim=1))
+        scale = (known if widest is None else widest) if self.gated else 0
+        change = _gap(pictures[:, 0], pictures[:, -1], known[:, 0])  # all layers know the same pixels
         planes = (torch.cat([pictures, known, views.hints], dim=2) * known).flatten(1, 2)
         planes = torch.cat([planes.movedim(1, -1), change.movedim(1, -1)], dim=-1).movedim(-1, 1)  # channels last
         planes = torch.cat([planes, self.judge(planes)], dim=1)
@@ -54,7 +57,7 @@ class PixelGuide(nn.Module):
         def amend(estimate: Tensor, features: Tensor) -> Tensor:
             gaps = _gap(pictures, estimate.detach()[:, None], known)[:, :, 0]
             logits = self.from_features(features.to(prior.dtype)) + self.from_gaps(gaps) + prior
-            gates = (GAIN * logits.float()).tanh()[:, :, None] * (known if self.gated else 0)
+            gates = (GAIN * logits.float()).tanh()[:, :, None] * scale
             if show:
                 show(gates)
             return blended(estimate, pictures, gates, range(gates.shape[1]))

@@ -62,6 +62,8 @@ class Memory(Method):
                 "methods.memory: the checkpoint has another design of it, whose weights do not carry over. Set "
                 f"methods.memory.scene={str(had_scene).lower()}, or start from a model without memory."
             )
+        if had_scene and "renew" not in (scene := self.settings.scene).model_fields_set:
+            scene.renew = earlier.settings.scene.renew  # its gates have learned under that
         own = self.state_dict()
         self.load_state_dict(own | {name: tensor for name, tensor in earlier.state_dict().items() if name in own})
 

@@ -27,6 +27,17 @@ from stabletrain.models.codecs.latent_model import LatentModel
 from stabletrain.models.extension import Follower, Guidance, Past
 from stabletrain.utils.errors import UserError
 
+STRETCH = 4  # over `blur`: a drawn pixel is not copied at all once it is stretched to 1.28 times its width
+
+
+def _unstretched(views: Views) -> Tensor:
+    """How far the gates may open. Copying its own frames as a walk enlarges them would blur them more at every step.
+
+    Both go by the first layer. The second is often negative, to sharpen the first, and alone would make grain grow.
+    """
+    generated, blur = (views.hints[:, :1, HINTS.index(name), None] for name in ("generated", "blur"))
+    return torch.addcmul(views.known, generated, blur, value=-STRETCH).relu_()
+
 
 def _latest_first(views: Views) -> Views:
     """As `LatentGuide` takes them, with no gaps."""
@@ -41,7 +52,7 @@ class SceneGeometry(Geometry):
     def __init__(self, memory: nn.Module, model: WorldModel, settings: MemorySettings, seed: int) -> None:
         assert settings.scene
         self.settings, self.fitting_steps, self.detail = settings, settings.scene.steps, None
-        self.runner = model.runner
+        self.runner, self.own = model.runner, settings.scene
         self.scene = memory.scene = Scene(model.action_space.size, model.frame_size, settings.scene.width)
         self.guide = memory.guide = (
             LatentGuide(model, LAYERS, len(HINTS), settings.gate)
@@ -99,7 +110,9 @@ class SceneGeometry(Geometry):
             for tell, own in zip(tells, views, strict=True):
                 tell(recollection(own.pictures, own.known, gates.flip(1) if is_latent else gates, on_top=1))
 
-        return self.guide([*map(_latest_first, views)] if is_latent else views[0], show if tells else None)
+        if is_latent:
+            return self.guide([*map(_latest_first, views)], show if tells else None)
+        return self.guide(views[0], show if tells else None, _unstretched(views[0]) if self.own.renew else None)
 
     def _detail_guidance(self, views: Views, small: Tensor) -> Guidance:
         """Only the detail that a small frame cannot hold is recalled, so the picture stays the one that was drawn."""

@@ -74,7 +74,7 @@ class Catalogue(NamedTuple):
 
 
 def _bytes(frames: Tensor) -> Tensor:
-    return constant(127.5, frames.device).add(frames.detach().float(), alpha=127.5).clamp_(0, 255).round_().byte()
+    return constant(128, frames.device).add(frames.detach().float(), alpha=127.5).clamp_(0, 255).byte()  # which rounds
 
 
 class Frames(NamedTuple):

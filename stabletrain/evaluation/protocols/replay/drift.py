@@ -46,6 +46,8 @@ class _Run:
     """(points, D)."""
     motion: np.ndarray
     looks: np.ndarray
+    change: np.ndarray
+    """The mean absolute change of the picture at each step."""
 
 
 Outcome = tuple[_Run, _Run, np.ndarray | None]
@@ -81,7 +83,8 @@ class Drift(Protocol[Trial, Outcome]):
             frames = to_float(shown.to(device))
             features = self.dino.to(device).class_tokens(frames).cpu().numpy()
             motion = step_motion(before.to(device), after.to(device), self.footage.overlay)
-            return _Run(features, motion, checks.look(frames))
+            change = (to_float(after) - to_float(before)).abs().mean(dim=(1, 2, 3)).numpy()
+            return _Run(features, motion, checks.look(frames), change)
 
     def _real_run(self, number: int, device: torch.device) -> _Run:
         if number not in self._real:
@@ -118,10 +121,12 @@ class Drift(Protocol[Trial, Outcome]):
         score = result.scores["kid"] = kid(ours[:, self.steps >= SETTLED * self.steps[-1]], true, self.recordings)
         # Real against real sets the recorded frames of the even points against those of the odd ones.
         score["real_against_real"] = kid(true[:, ::2], true[:, 1::2], self.recordings)["mean"] or 0.0
+        changes = (np.array_split(np.mean([r.change for r in runs], axis=0), len(QUARTERS)) for runs in (drawn, real))
         result.record["drift"] = {
             "steps": self.steps.tolist(),
             "curve": [kid(ours[:, [point]], true, self.recordings) for point in range(len(self.steps))],
             "real_curve": [kid(true[:, [point]], true, self.recordings) for point in range(len(self.steps))],
+            "change": [float(a.sum() / b.sum()) if b.any() else None for a, b in zip(*changes, strict=True)],
             "checks": checks.summarise(signs),
         }
         result.long_runs = np.stack(frames[:FIRST_LOOPS])

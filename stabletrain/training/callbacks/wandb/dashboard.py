@@ -30,7 +30,7 @@ def _patience(phase: str) -> float:
 class Dashboard:
     """It does nothing until it is opened, which only the first rank does.
 
-    Rows are handed over by a thread, since logging a table online waits for the server.
+    Rows are handed over by a thread, since videos take time to encode, and logging a table online waits for the server.
     """
 
     def __init__(self, config: Config, out: Path, run_id: str) -> None:

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from stabletrain.evaluation.result import Result
 from stabletrain.report.pictures import write_video
 from stabletrain.report.plots import finding_figures
@@ -12,10 +14,11 @@ _CONTENTS = "contents.json"
 
 
 def write_media(result: Result, folder: Path) -> None:
+    """Videos are left as arrays, so that the run need not wait for their encoding."""
     folder.mkdir(parents=True, exist_ok=True)
     captions, pictures = {}, {}
     for number, frames in result.videos.items():
-        write_video(frames, folder / f"{number}.mp4")  # given an array, W&B would need moviepy
+        np.save(folder / f"{number}.npy", frames)
         captions[f"{number}.mp4"] = f"loop {number}{', among the worst' if number in result.record['worst'] else ''}"
     columns = {name: result.values(name) for name in result.per_loop}
     loops = [
@@ -40,6 +43,9 @@ def read_media(folder: Path) -> dict[str, Any]:
     if not (folder / _CONTENTS).exists():
         return {}
     contents = read_json(folder / _CONTENTS)
+    for raw in folder.glob("*.npy"):
+        write_video(np.load(raw), raw.with_suffix(".mp4"))  # given an array, W&B would need moviepy
+        raw.unlink()
     videos = [wandb.Video(str(folder / file), format="mp4", caption=text) for file, text in contents["videos"].items()]
     tables = {name: wandb.Table(**table) for name, table in contents["tables"].items()}
     pictures = {name: wandb.Image(str(folder / file)) for name, file in contents["pictures"].items()}
