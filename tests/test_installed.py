@@ -25,6 +25,7 @@ SHORTER = {
     "train": "train.steps=2 train.batch_size=2 methods.memory.scene.steps=2 eval.episodes=2 eval.validation_episodes=2 "
     "eval.length=2 eval.dino.size=28",
     "evaluate": "eval.episodes=2 eval.dino.size=28 eval.revisit.tracking_steps=2",
+    "record": "episodes=8",
     "play": "--port 0",
 }
 
@@ -52,11 +53,11 @@ def installed(tmp_path_factory):
 def test_the_tutorial_runs_from_a_wheel(installed, tmp_path):
     page, said = ROOT / "docs/tutorial.md", ""
     for words in shown_in(page):
-        said += installed([*words, *["data.record.episodes=9"] * (words[0] in ("train", "evaluate"))], tmp_path)
+        said += installed([*words, *["data.record.episodes=9"] * (words[0] == "train")], tmp_path)
     assert str(installed.site / "stabletrain/bundled/checkpoints/doom-mazes") in said
     assert all(word in said for word in ("Before", "After", "WS-DINO", "Revisit DINO", "runs/quickstart/report.html"))
     run = tmp_path / "runs/quickstart"
-    assert list(tmp_path.iterdir()) == [run.parent]
+    assert {path.name for path in tmp_path.iterdir()} == {"data", "runs"}
     assert scores(run)["scores"]["ws_dino"]["undefined"] == 0
     assert len(rows(run, "validation")) == 2
     (program,) = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)

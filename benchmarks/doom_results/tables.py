@@ -21,9 +21,10 @@ from runs import (
     guided,
     refined,
 )
-from work import read, walks_file
+from work import Change, read, walks_file
 
 from stabletrain.evaluation.paired import difference
+from stabletrain.evaluation.protocols.recorded import STILLS
 from stabletrain.evaluation.result import Result
 from stabletrain.report.pictures import step_sheet
 from stabletrain.report.text import flag_text, score_text
@@ -45,8 +46,21 @@ def short(score: dict) -> str:
     return cell(score | {"ci95": None})
 
 
+def late_flags(result: Result) -> str:
+    """Those of the long runs."""
+    return ", ".join(dict.fromkeys(flag["name"] for flag in result.flags if flag["length"] != result.length)) or "none"
+
+
+def read_revisit(out: Path, name: str, own: Change | None = None) -> Result:
+    """Only the base is scored with the reference rows, so the others are held against its still pictures here."""
+    result, stills = read(out, name, REVISIT, own), read(out, "Base", REVISIT).references
+    if name != "Base" and result.scores[RETURN]["mean"] >= min(stills[row].scores[RETURN]["mean"] for row in STILLS):
+        result.add_flag("still_wins", "a still picture does as well")
+    return result
+
+
 def revisits_table(out: Path) -> Rows:
-    results = {name: read(out, name, REVISIT) for name in WALKING}
+    results = {name: read_revisit(out, name) for name in WALKING}
     rows = [["", "Revisit LPIPS", "After a turn", "After a walk", "Gain", "Flags"]]
     for name, result in (results | {f"Reference: {n}": row for n, row in results["Base"].references.items()}).items():
         parts = (result.scores.get(f"{part}_lpips") for part in ("turned", "walked", "gain"))
@@ -60,10 +74,10 @@ def methods_table(out: Path) -> Rows:
     named = {name: (name, None) for name in METHODS} | {"History guidance": (NOISED, guided)}
     rows = [["", "Turn: WS-LPIPS", "Flags", "Revisit LPIPS", "Flags", "Long runs: KID", "Late change", "Flags"]]
     for title in sorted(named, key=lambda title: title in ("Memory", "Quickstart")):
-        turn, revisit, long = (read(out, named[title][0], course, named[title][1]) for course in (TURN, REVISIT, LONG))
-        late = dict.fromkeys(flag["name"] for flag in long.flags if flag["length"] != long.length)
+        name, own = named[title]
+        turn, revisit, long = read(out, name, TURN, own), read_revisit(out, name, own), read(out, name, LONG, own)
         rows.append([title, cell(turn.scores[WS]), flag_text(turn), cell(revisit.scores[RETURN]), flag_text(revisit)])
-        rows[-1] += [cell(long.scores["kid"]), f"{long.record['drift']['change'][-1]:.2f}", ", ".join(late) or "none"]
+        rows[-1] += [cell(long.scores["kid"]), f"{long.record['drift']['change'][-1]:.2f}", late_flags(long)]
     for name, row in read(out, "Base", TURN).references.items():
         rows.append([f"Reference: {name}", cell(row.scores[WS]), flag_text(row), *[""] * 5])
     return rows
@@ -87,8 +101,12 @@ def seeds_table(out: Path) -> Rows:
     rows = [["", *(f"Seed {seed}" for seed in (0, *SEEDS)), "Deviation"]]
     for title, course, score in (("WS-LPIPS", TURN, WS), ("revisit LPIPS", REVISIT, RETURN), ("KID", LONG, "kid")):
         for name in SEEDED:
-            seeds = [read(out, own, course).scores[score] for own in (name, *(f"{name}, seed {n}" for n in SEEDS))]
-            rows.append([f"{name}: {title}", *map(short, seeds), f"{np.std([s['mean'] for s in seeds], ddof=1):.2g}"])
+            names = (name, *(f"{name}, seed {seed}" for seed in SEEDS))
+            seeds = [read_revisit(out, own) if course == REVISIT else read(out, own, course) for own in names]
+            flags = (late_flags(one) if course == LONG else flag_text(one) for one in seeds)
+            cells = [f"{short(one.scores[score])} ({own})" for one, own in zip(seeds, flags, strict=True)]
+            deviation = np.std([one.scores[score]["mean"] for one in seeds], ddof=1)
+            rows.append([f"{name}: {title}", *(text.removesuffix(" (none)") for text in cells), f"{deviation:.2g}"])
     return rows
 
 
