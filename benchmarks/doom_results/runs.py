@@ -25,17 +25,17 @@ THERE_AND_BACK = _course("there-and-back", "eval.protocol=forward-back", "eval.l
 CONTROL, MEMORY = ("mazes/control",), ("mazes/memory",)
 NOISED = "Noised contexts"
 METHODS = {
-    "Base": [],
-    "Control": [CONTROL],
-    "No drift": [(*CONTROL, "methods.drift=false", "train.continue_critics=false")],
-    "LCL": [(*CONTROL, "methods.long_context.length=16")],
-    "DA": [(*CONTROL, "methods.reverse_augmentation=true")],
-    "IRP": [(*CONTROL, "methods.inverse_prediction=true")],
-    "Error recycling": [(*CONTROL, "methods.error_recycling=true")],
-    "Anchor frame": [(*CONTROL, "methods.anchor_frame=true")],
-    NOISED: [(*CONTROL, "model.noise.context=true", "model.sampler.s_cond=0.03")],
-    "Memory": [MEMORY],
-    "Quickstart": [("quickstart",)],
+    "Base": (),
+    "Control": CONTROL,
+    "No drift": (*CONTROL, "methods.drift=false", "train.continue_critics=false"),
+    "LCL": (*CONTROL, "methods.long_context.length=16"),
+    "DA": (*CONTROL, "methods.reverse_augmentation=true"),
+    "IRP": (*CONTROL, "methods.inverse_prediction=true"),
+    "Error recycling": (*CONTROL, "methods.error_recycling=true"),
+    "Anchor frame": (*CONTROL, "methods.anchor_frame=true"),
+    NOISED: (*CONTROL, "model.noise.context=true", "model.sampler.s_cond=0.03"),
+    "Memory": MEMORY,
+    "Quickstart": ("quickstart",),
 }
 REFINED, SEEDED, SEEDS = ("Control", "LCL", "IRP"), ("Control", "Memory"), (1, 2)
 WALKING = ("Base", "Control", "Memory", "Quickstart")
@@ -62,9 +62,9 @@ def _scorings(name: str) -> list[Scoring]:
 
 def runs() -> list[Run]:
     """The longest come first."""
-    seeded = {f"{name}, seed {seed}": [(*METHODS[name][0], f"seed={seed}")] for name in SEEDED for seed in SEEDS}
+    seeded = {f"{name}, seed {seed}": (*METHODS[name], f"seed={seed}") for name in SEEDED for seed in SEEDS}
     every = [
-        Run(name, stages, _scorings(name), REVISIT if name in WALKING else None)
-        for name, stages in (METHODS | seeded).items()
+        Run(name, training, _scorings(name), REVISIT if name in WALKING else None)
+        for name, training in (METHODS | seeded).items()
     ]
     return sorted(every, key=lambda run: (not run.walks, -len(run.scorings)))

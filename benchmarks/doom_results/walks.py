@@ -27,15 +27,16 @@ def walk(model: WorldModel, evaluator: Evaluator) -> dict:
 
     starts = choose_starts(store, footage.episodes, settings, is_walk, at_rest=False)[0]
     trials = [recorded_trial(footage, start, STEPS) for start in starts]
-    drawn = torch.stack([*Rollouts("walks", model, footage, starts, settings).draw(trials)])
-    true = torch.stack([trial.recorded for trial in trials])
-    dino, truth, groups = Dino(settings.dino), to_float(true[:, -1]), [start.episode for start in starts]
+    drawn = torch.stack([*Rollouts("walks", model, footage, starts, settings).draw(trials)]).to(model.device)
+    true = torch.stack([trial.recorded for trial in trials]).to(model.device)
+    dino, truth = Dino(settings.dino).to(model.device), to_float(true[:, -1])
+    groups = [start.episode for start in starts]
 
     def measured(frames: torch.Tensor) -> dict:
         ours, theirs = (np.exp(checks.look(own)[:, checks.LOOKS.index("detail")]).mean() for own in (frames, truth))
         return {
-            "kid": kid(*(dino.class_tokens(own)[:, None].numpy() for own in (frames, truth)), groups),
-            "lpips": evaluator.distances["lpips"](frames, truth).mean().item(),
+            "kid": kid(*(dino.class_tokens(own)[:, None].cpu().numpy() for own in (frames, truth)), groups),
+            "lpips": evaluator.distances["lpips"].to(model.device)(frames, truth).mean().item(),
             "detail": float(ours / theirs),
         }
 

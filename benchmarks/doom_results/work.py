@@ -49,21 +49,17 @@ class Run:
     """Called, it does all of its work."""
 
     name: str
-    stages: Sequence[Words]
-    """Each is a recipe and its settings, and starts from the one before. With none, it is the bundled model."""
+    training: Words
+    """A recipe and its settings. With none, it is the bundled model."""
     scorings: Sequence[Scoring]
     walks: Course | None = None
     """If it is measured after walks too, the course that gives their data."""
 
     def __call__(self, out: Path, words: Words) -> None:
-        earlier: list[str] = []
-        for number, (recipe, *own) in enumerate(self.stages, 1):
-            folder = run_folder(out, self.name if number == len(self.stages) else f"{self.name}, stage {number}")
-            if not (folder / REPORT).exists():
-                unscored = [f"out={folder}", "eval.every=0", "wandb.mode=disabled"]
-                train(resolve_recipe(recipe, [*own, *earlier, *words, *unscored]))
-            earlier = [f"model.checkpoint={folder}"]
-        trained = run_folder(out, self.name) if self.stages else BASE
+        trained = run_folder(out, self.name) if self.training else BASE
+        if self.training and not Path(trained, REPORT).exists():
+            recipe, *own = self.training
+            train(resolve_recipe(recipe, [*own, *words, f"out={trained}", "eval.every=0", "wandb.mode=disabled"]))
         for scoring in self.scorings:
             if not ((target := score_folder(out, self.name, scoring.course, scoring.change)) / SCORES).exists():
                 result = evaluator(scoring.course, words, scoring.references).score(load(trained, scoring.change))
