@@ -85,8 +85,8 @@ class Clips:
             return model.rollout(self.frames[:, : self.given], self.actions, [s.seed for s in self.evaluator.starts])
 
     def row(self, video: Tensor) -> list[str]:
-        scoring, truth = self.evaluator.scoring, to_float(self.frames[:, -1])
-        errors = self.evaluator.distances["lpips"](scoring.aligned(to_float(video[:, -1]), truth)[0], truth).numpy()
+        scoring = self.evaluator.scoring
+        errors = scoring.errors(self.evaluator.distances, video[:, -1:], self.frames[:, -1:])["lpips"][:, 0].numpy()
         walked, groups = np.array(scoring.walked), np.array(scoring.groups)
         return [score_text(estimate(errors[own].tolist(), groups[own].tolist())) for own in (..., ~walked, walked)]
 

@@ -24,7 +24,7 @@ from runs import (
 from work import Change, read, walks_file
 
 from stabletrain.evaluation.paired import difference
-from stabletrain.evaluation.protocols.recorded import STILLS
+from stabletrain.evaluation.protocols.recorded import RecordedPlay
 from stabletrain.evaluation.result import Result
 from stabletrain.report.pictures import step_sheet
 from stabletrain.report.text import flag_text, score_text
@@ -53,9 +53,10 @@ def late_flags(result: Result) -> str:
 
 def read_revisit(out: Path, name: str, own: Change | None = None) -> Result:
     """Only the base is scored with the reference rows, so the others are held against its still pictures here."""
-    result, stills = read(out, name, REVISIT, own), read(out, "Base", REVISIT).references
-    if name != "Base" and result.scores[RETURN]["mean"] >= min(stills[row].scores[RETURN]["mean"] for row in STILLS):
-        result.add_flag("still_wins", "a still picture does as well")
+    result = read(out, name, REVISIT, own)
+    if name != "Base":
+        result.record["references"] = read(out, "Base", REVISIT).record["references"]
+        RecordedPlay.judge(result)
     return result
 
 

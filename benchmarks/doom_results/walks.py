@@ -33,7 +33,9 @@ def walk(model: WorldModel, evaluator: Evaluator) -> dict:
     groups = [start.episode for start in starts]
 
     def measured(frames: torch.Tensor) -> dict:
-        ours, theirs = (np.exp(checks.look(own)[:, checks.LOOKS.index("detail")]).mean() for own in (frames, truth))
+        ours, theirs = (
+            checks.look(own)[:, checks.LOOKS.index("detail")].exp().mean().item() for own in (frames, truth)
+        )
         return {
             "kid": kid(*(dino.class_tokens(own)[:, None].cpu().numpy() for own in (frames, truth)), groups),
             "lpips": evaluator.distances["lpips"].to(model.device)(frames, truth).mean().item(),

@@ -12,22 +12,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from fast_path import fast_path
 from plain import plain_copy
 from scoring import scoring_share
 from targets import targets
-from work import DEVICE, GPU, Size, build, compare, rollouts, training, with_methods
+from work import GPU, Size, build, compare, rollouts, training, with_methods
 
-import stabletrain
 from stabletrain.config.commands import ImportCommand
 from stabletrain.config.data import DataSettings
 from stabletrain.config.training import TrainSettings
 from stabletrain.data.dataset import find_data, open_dataset
 from stabletrain.data.importing.folders import import_folder
 from stabletrain.data.windows import Clips
-from stabletrain.evaluation.paired import difference
 from stabletrain.methods import METHODS
 from stabletrain.report.pictures import write_video
-from stabletrain.report.text import score_text
 from stabletrain.training.samples import WindowSamples
 
 SETTINGS: list[str] = []  # for the recipes that are timed
@@ -162,19 +160,6 @@ def callback(size: Size) -> None:
     """The share of a Doom recipe's run that scoring takes."""
     for recipe in ("doom/control", "doom/memory"):
         scoring_share(recipe, SETTINGS)
-
-
-def fast_path(size: Size) -> None:
-    """The bundled model's WS in bfloat16, with graphs on a GPU, against plain float32 on the same loops."""
-    model, data = stabletrain.load("doom-small").to(DEVICE), {"record": {"episodes": 64, "length": 64, "hold_out": 2}}
-    exact, fast = (
-        stabletrain.evaluate(model, data, distances=["mse"], precision=precision, graphs=precision == "bf16")
-        for precision in ("float32", "bf16")
-    )
-    score, change = exact.scores["ws_mse"], difference(fast, exact, "ws_mse")
-    print(f"WS-MSE {score_text(score)}; the fast path changes it by {score_text(change, signed=True)}", flush=True)
-    if abs(change["mean"]) >= (score["ci95"][1] - score["ci95"][0]) / 2:
-        raise SystemExit("The fast path changes WS by more than its interval.")
 
 
 def importing(size: Size) -> None:

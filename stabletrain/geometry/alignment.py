@@ -18,7 +18,7 @@ from stabletrain.utils.devices import constant, kept_per_device, send
 
 WIDTH = 56  # wider frames are shrunk to this, so that a match means the same at any resolution
 FAINT = 0.004  # on pixels in [-1, 1]: contrast below this is rounding, and matches nothing
-_SEARCHED = 1_000_000  # warped pixels held at a time
+_SEARCHED = 1_000_000  # warped pixels held at a time on a CPU; a GPU takes 64 times as many
 
 
 @dataclass
@@ -101,7 +101,7 @@ def _search(first: Tensor, second: Tensor, wide: bool, overlay: Tensor | None) -
     if scene is not None:
         inside = inside * scene[0, 0, ::2, ::2].flatten() * scene[0].flatten()[partner]
     weight, best = inside.mean(dim=1).sqrt(), []  # a small overlap matches by chance more easily
-    rows = math.ceil(_SEARCHED / inside.numel())
+    rows = math.ceil(_SEARCHED * (1 if inside.is_cpu else 64) / inside.numel())
     for x, y in zip(first[:, ::2, ::2].flatten(1).split(rows), second.flatten(1).split(rows), strict=True):
         tried = y.index_select(1, partner.flatten()).view(len(x), *inside.shape).mul_(inside)
         norms = (x.square() @ inside.T).sqrt() * torch.linalg.vector_norm(tried, dim=2)
@@ -165,12 +165,14 @@ def align(
 def align_steps(
     first: Tensor, second: Tensor, wide: bool = False, precise: bool = False, overlay: Tensor | None = None
 ) -> Alignment:
-    """`align` for steps in one world. Where the camera is fixed, it would follow a ball across a plain background."""
-    fixed = on_one_background(torch.cat([first, second]), overlay).view(2, -1).all(dim=0)
-    found = align(first, second, wide, precise, overlay)
-    found.homography[fixed] = torch.eye(3, device=first.device)
-    found.match[fixed] = found.unmoved_match[fixed] = found.overlap[fixed] = 1
-    return found
+    """`align` for the steps (S,3,H,W) of a video, or for those of several, (V,S,3,H,W), one video after another.
+
+    Where the camera is fixed, it would follow a ball across a plain background.
+    """
+    fixed = on_one_background(torch.cat([first, second], dim=-4), overlay).unflatten(-1, (2, -1)).all(dim=-2).flatten()
+    found = align(first.flatten(0, -4), second.flatten(0, -4), wide, precise, overlay)
+    shares = (share.masked_fill(fixed, 1) for share in (found.match, found.overlap, found.unmoved_match))
+    return Alignment(torch.where(fixed[:, None, None], torch.eye(3, device=first.device), found.homography), *shares)
 
 
 def motion(homography: Tensor) -> Tensor:

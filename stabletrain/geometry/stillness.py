@@ -1,5 +1,7 @@
 """Telling a picture that stands still from a fixed camera, and both from a camera that moves."""
 
+import itertools
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -38,22 +40,24 @@ def differs(one: Tensor, other: Tensor) -> Tensor:
 
 def leaves_first(frames: Tensor) -> bool:
     """Whether most later `frames` agree in differing from the first. Noise and a pixel's trembling do not."""
-    first, steadied = frames[:1, :, 1:-1, 1:-1], []
-    for frame in frames[1:]:
-        shifts = (frame.roll((down, right), (1, 2))[:, 1:-1, 1:-1] for down in (0, -1, 1) for right in (0, -1, 1))
-        steadied.append(_shrunk(min(shifts, key=lambda shifted: float(torch.dist(shifted, first)))[None], WIDEST))
-    return bool(differs(first, torch.stack(steadied).median(dim=0).values))
+    first, later = frames[:1, :, 1:-1, 1:-1], frames[1:]
+    steadied, least = later[..., 1:-1, 1:-1], later.new_full((len(later), 1, 1, 1), torch.inf)
+    for shift in itertools.product((0, -1, 1), repeat=2):
+        shifted = later.roll(shift, (2, 3))[..., 1:-1, 1:-1]
+        gap = torch.linalg.vector_norm(shifted - first, dim=(1, 2, 3), keepdim=True)
+        steadied, least = torch.where(gap < least, shifted, steadied), least.minimum(gap)
+    return bool(differs(first, _shrunk(steadied, WIDEST).median(dim=0, keepdim=True).values))
 
 
 def on_one_background(frames: Tensor, overlay: Tensor | None = None) -> Tensor:
-    """(N,): whether each frame is the median of them all but for small things, as under a fixed camera.
+    """(…,N): whether each of N `frames` (…,N,3,H,W) is their median but for small things, as under a fixed camera.
 
     The squared mean of the differences, over their mean square, is the share of the picture that they cover.
     """
-    grey = _shrunk(frames, WIDEST).mean(dim=1)
+    grey = _shrunk(frames.flatten(0, -4), WIDEST).mean(dim=1)
     fixed = None if overlay is None else resized(overlay, grey.shape[1:]).to(grey.device)
-    scene = grey.flatten(1) if fixed is None or fixed.all() else grey[:, ~fixed]
-    gaps = scene - scene.median(dim=0).values
-    gaps = (gaps - gaps.median(dim=1, keepdim=True).values).abs()
-    covered = gaps.mean(dim=1).square() / gaps.square().mean(dim=1).clamp(min=1e-12)
-    return (covered <= AT_MOST) & (covered.median() <= USUALLY)
+    scene = (grey.flatten(1) if fixed is None or fixed.all() else grey[:, ~fixed]).unflatten(0, frames.shape[:-3])
+    gaps = scene - scene.median(dim=-2, keepdim=True).values
+    gaps = (gaps - gaps.median(dim=-1, keepdim=True).values).abs()
+    covered = gaps.mean(dim=-1).square() / gaps.square().mean(dim=-1).clamp(min=1e-12)
+    return (covered <= AT_MOST) & (covered.median(dim=-1, keepdim=True).values <= USUALLY)

@@ -100,6 +100,19 @@ class Follower(ABC):
         return False
 
 
+class Replayable(Follower):
+    """A follower that can do its part of a frame as a function of tensors, so that one graph holds the whole frame."""
+
+    @abstractmethod
+    def whole_frame(self) -> tuple[Any, ...]:
+        """A function that changes nothing, and its first arguments. The others are the action, and a function from a
+        `Guidance` to the frame. It gives the frame, and the `outcome` for `take`."""
+
+    @abstractmethod
+    def take(self, frame: Tensor, outcome: Any) -> None:
+        """In place of `guide` and `see`."""
+
+
 Denoiser = Callable[[Tensor, Tensor, float], Tensor]
 """From a noisy frame (B,C,h,w), its context (B,n,C,h,w) and the context's noise level, the clean frame's estimate.
 

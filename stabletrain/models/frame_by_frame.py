@@ -12,7 +12,7 @@ from stabletrain.models import steering
 from stabletrain.models.base import World, WorldModel, checked_frames
 from stabletrain.models.batches import Prediction, Windows
 from stabletrain.models.capabilities import ActionTable, AnyContext
-from stabletrain.models.extension import Guidance
+from stabletrain.models.extension import Guidance, Replayable
 from stabletrain.utils.randomness import Noise
 
 Learned = tuple[Tensor, Tensor, Tensor] | tuple[Tensor, Tensor, Tensor, Tensor]
@@ -85,19 +85,23 @@ class FrameModel(WorldModel, ActionTable, AnyContext):
         return FrameWorld(self, frames, actions, noise)
 
 
+def _whole_frame(noise: Noise, model: FrameModel, context: Tensor, actions: Tensor, *parts: Any) -> tuple[Tensor, Any]:
+    """The frame, and the outcome for the follower, if there is one. `parts` are from its `whole_frame`."""
+
+    def draw(*guidance: Guidance) -> Tensor:
+        return model.sample(model.prepare(Given(context, model.embed(actions), guidance)), noise)
+
+    return parts[0](*parts[1:], actions[:, -1], draw) if parts else (draw(), None)
+
+
 class FrameWorld(World):
     def __init__(self, model: FrameModel, frames: Tensor, actions: Tensor, noise: Noise) -> None:
         self.model, self.noise = model, noise
         # The context and the actions within it. If a method chooses the context, they are all that there have been.
         self.frames, self.actions = list(frames.unbind(1)), list(actions.unbind(1))
 
-    @torch.no_grad()
-    def step(self, action: Any) -> Tensor:
+    def _steered(self, context: Tensor, actions: Tensor) -> Tensor:
         model, extra = self.model, self.noise.branch("revise")
-        self.actions.append(model.step_actions(action, len(self.frames[0])))
-        places = model.chosen(len(self.frames))
-        context, actions = (torch.stack([own[t] for t in places], dim=1) for own in (self.frames, self.actions))
-        context = steering.altered(model.hooks(), context, self.noise)
         steer = steering.steer(model.hooks(), self.noise.branch("denoise"))
 
         def sample(guides: steering.Guides) -> tuple[Tensor, steering.Resample]:
@@ -106,7 +110,27 @@ class FrameWorld(World):
 
         frames = steering.draw(self.followers, model.hooks(), actions[:, -1:], sample, extra)
         steering.remember(self.followers, frames, generated=True)
-        self.frames.append(frames[:, 0])
+        return frames[:, 0]
+
+    def _draw(self, context: Tensor, actions: Tensor) -> Tensor:
+        """As one graph, unless a method's own Python must run within the frame. Then only its parts are graphs."""
+        model, own = self.model, [one for one in self.followers[:1] if isinstance(one, Replayable)]
+        is_steered = len(own) < len(self.followers) or any(hook.has("denoise", "revise") for hook in model.hooks())
+        if is_steered or not model.runner.replays_on(context.device):
+            return self._steered(context, actions)
+        parts = own[0].whole_frame() if own else ()
+        frame, outcome = model.runner.replayed(_whole_frame, self.noise, model, context, actions, *parts)
+        for follower in own:
+            follower.take(frame, outcome)
+        return frame
+
+    @torch.no_grad()
+    def step(self, action: Any) -> Tensor:
+        model = self.model
+        self.actions.append(model.step_actions(action, len(self.frames[0])))
+        places = model.chosen(len(self.frames))
+        context, actions = (torch.stack([own[t] for t in places], dim=1) for own in (self.frames, self.actions))
+        self.frames.append(self._draw(steering.altered(model.hooks(), context, self.noise), actions))
         if not model.chooser:
             del self.frames[0], self.actions[0]
-        return checked_frames(frames[:, 0])
+        return checked_frames(self.frames[-1])

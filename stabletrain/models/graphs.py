@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from stabletrain.utils.errors import summary
+from stabletrain.utils.errors import UserError, summary
+from stabletrain.utils.randomness import Draw, Noise, RelayedNoise
 from stabletrain.utils.terminal import say
 
 DEVICE = "cuda"
@@ -51,10 +52,11 @@ class Graph:
 
     def __init__(self, function: Function) -> None:
         self.function, self.replay, self.unchecked = function, function, CHECKED_CALLS
+        self.has_failed = False
 
     def _give_up(self, reason: str) -> None:
         say(f"Rollouts go on more slowly, without one of their CUDA graphs: {reason}.")
-        self.replay, self.unchecked = self.function, 0
+        self.replay, self.unchecked, self.has_failed = self.function, 0, True
 
     def __call__(self, *arguments: Any) -> Any:
         if not self.unchecked:
@@ -68,3 +70,39 @@ class Graph:
         except RuntimeError as error:
             self._give_up(summary(error))
         return plain
+
+
+class NoisyGraph(Graph):
+    """For a function that takes a `Noise` first. Its first call shows the draws, which the host then makes ahead."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(self._with_draws)
+        self.noisy = function
+        self.draws: list[Draw] | None = None
+
+    def _noting(self, take: Callable[[Draw], Tensor], arguments: tuple[Any, ...]) -> Any:
+        asked: list[Draw] = []
+
+        def noted(draw: Draw) -> Tensor:
+            asked.append(draw)
+            self._require(asked, asked if self.draws is None else self.draws[: len(asked)])
+            return take(draw)
+
+        outputs = self.noisy(RelayedNoise(noted), *arguments)
+        self.draws = asked if self.draws is None else self.draws
+        self._require(asked, self.draws)
+        return outputs
+
+    @staticmethod
+    def _require(asked: list[Draw], expected: list[Draw]) -> None:
+        if asked != expected:
+            raise UserError("The sampler asks for other noise from frame to frame. Set eval.graphs=false.")
+
+    def _with_draws(self, drawn: list[Tensor], *arguments: Any) -> Any:
+        ready = iter(drawn)
+        return self._noting(lambda _: next(ready).clone(), arguments)  # a sampler may change it in place
+
+    def __call__(self, noise: Noise, *arguments: Any) -> Any:
+        if self.draws is None:
+            return self._noting(noise.take, arguments)
+        return super().__call__([noise.take(draw) for draw in self.draws], *arguments)

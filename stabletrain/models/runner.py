@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 from stabletrain.models import graphs
+from stabletrain.utils.randomness import Noise
 
 Network = Callable[..., Any]
 """From tensors, some of which may be None, to a tensor or a tuple of them."""
@@ -82,15 +83,25 @@ class Runner:
             for block, _ in self._blocks[network]:
                 del block.forward
 
+    def replays_on(self, device: torch.device) -> bool:
+        return self._graphs is not None and device.type == graphs.DEVICE
+
     def replayed(self, function: graphs.Function, *arguments: Any) -> Any:
-        """`function(*arguments)`, as a graph if those are on. Arguments that are no tensors must be hashable."""
-        if self._graphs is None or graphs.tensors_in(arguments)[0].device.type != graphs.DEVICE:
+        """`function(*arguments)`, as a graph if those are on. Other arguments than tensors must be hashable.
+
+        The first may be a `Noise`. What `function` itself would replay is part of its graph, unless that has failed.
+        """
+        if (known := self._graphs) is None or not self.replays_on(graphs.tensors_in(arguments)[0].device):
             return function(*arguments)
-        leaves = tree_leaves((function, arguments))
+        leaves = (leaf for leaf in tree_leaves((function, arguments)) if not isinstance(leaf, Noise))
         key = tuple((leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves)
-        if key not in self._graphs:
-            self._graphs[key] = graphs.Graph(function)
-        return self._graphs[key](*arguments)
+        if key not in known:
+            known[key] = (graphs.NoisyGraph if isinstance(arguments[0], Noise) else graphs.Graph)(function)
+        self._graphs = known if known[key].has_failed else None
+        try:
+            return known[key](*arguments)
+        finally:
+            self._graphs = known
 
     def __call__(self, network: Network, first: Tensor, *others: Tensor | None) -> Any:
         arguments = (first, *others)

@@ -109,7 +109,7 @@ def _time_scoring(full: Evaluator, model: WorldModel, ranks: int) -> tuple[float
     short = replay and replay.model_copy(update={"drift": 0})
     trial = settings.model_copy(update={"episodes": few, "replay": short})
     evaluator, seconds = Evaluator(model, full.dataset, "test", trial, full.distances), []
-    evaluator.scoring.measurer.caches = False  # or the second scoring would be read from the first
+    evaluator.scoring.caches = False  # or the second scoring would be read from the first
     for _ in range(2):  # only the first makes the reference rows
         began = time.perf_counter()
         evaluator.score(model)

@@ -4,7 +4,7 @@ import hashlib
 import math
 import zlib
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ import torch
 from stabletrain.utils.devices import send
 
 Key = tuple[int | str, ...]
+Draw = tuple[tuple[str, ...], Callable[..., object], tuple[int, ...]]
+"""One call of a `Noise`: the branches that lead to it, its distribution and its shape."""
 # SplitMix64 (Steele et al., 2014), with its constants as signed numbers: the counter's stride, and two mixing rounds.
 _STRIDE = 0x9E3779B97F4A7C15 - 2**64
 _ROUNDS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
@@ -51,6 +53,9 @@ class Noise:
         """The next draw from [0, 1): (rows, *shape)."""
         return self._next(np.random.Generator.random, shape)
 
+    def take(self, draw: Draw) -> torch.Tensor:
+        return reduce(Noise.branch, draw[0], self)._next(*draw[1:])
+
     def put(self, rows: Iterable[int], other: "Noise") -> None:
         """Go on in these rows with the streams of `other`, and of its branches."""
         for row, key, stream in zip(rows := list(rows), other.keys, other._rows, strict=True):
@@ -63,6 +68,19 @@ class Noise:
         if name not in self._branches:
             self._branches[name] = type(self)([(*key, name) for key in self.keys], self.device)
         return self._branches[name]
+
+
+class RelayedNoise(Noise):
+    """It asks `source` for each draw, which can so note them, or give ones that were made beforehand."""
+
+    def __init__(self, source: Callable[[Draw], torch.Tensor], branches: tuple[str, ...] = ()) -> None:
+        self.source, self.branches = source, branches
+
+    def _next(self, draw: Callable[..., object], shape: tuple[int, ...]) -> torch.Tensor:
+        return self.source((self.branches, draw, shape))
+
+    def branch(self, name: str) -> Noise:
+        return RelayedNoise(self.source, (*self.branches, name))
 
 
 def splitmix(states: torch.Tensor, first: int, count: int) -> torch.Tensor:

@@ -38,10 +38,11 @@ def aligned_once():
     known = {}
 
     def remembered(before, after, overlay=None):
+        shape, before, after = before.shape[:2], before.flatten(0, 1), after.flatten(0, 1)
         keys = [hash(x.numpy().tobytes() + y.numpy().tobytes()) for x, y in zip(before, after, strict=True)]
         if new := [row for row, key in enumerate(keys) if key not in known]:
             known.update(zip((keys[row] for row in new), step_motion(before[new], after[new], overlay), strict=True))
-        return np.stack([known[key] for key in keys])
+        return np.stack([known[key] for key in keys]).reshape(*shape, -1)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("stabletrain.evaluation.protocols.base.step_motion", remembered)

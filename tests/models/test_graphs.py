@@ -11,9 +11,14 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import stabletrain
+from stabletrain.config.methods import MethodSettings
+from stabletrain.methods import set_methods
 from stabletrain.models import graphs
+from stabletrain.models.enlarging import Enlarger
 from stabletrain.models.runner import Runner
-from stabletrain.utils.pixels import to_uint8
+from stabletrain.utils.errors import UserError
+from stabletrain.utils.pixels import shrink, to_uint8
+from stabletrain.utils.randomness import Noise
 
 
 @pytest.fixture
@@ -42,13 +47,58 @@ def rollouts(device):
     return model, lambda: torch.cat([model.rollout(one, np.stack([LEFT] * 3 + [RIGHT] * 2)[None]) for one in starts])
 
 
-def test_three_graphs_serve_every_frame_of_every_rollout_with_memory(traces, capsys):
+def test_one_graph_serves_every_frame_of_every_rollout_with_memory(traces, capsys):
     model, draw = rollouts("cpu")
     plain = draw()
     with model.runner.sampling(bf16=False, graphs="auto"):
         assert torch.equal(draw(), plain)
-    assert len(traces) == 3
+    assert len(traces) == 1
     assert "without" not in capsys.readouterr().out
+
+
+def test_a_graph_holds_a_sampler_of_several_noisy_steps_and_serves_a_full_bank_a_watcher_and_an_upsampler(traces):
+    model = stabletrain.load("doom-arena", sampler={"steps": 2, "s_cond": 0.05})
+    set_methods(model, MethodSettings(memory={"size": 3}, long_context={"length": 6}))
+    torch.manual_seed(0)
+    for name, weight in model.extensions.named_parameters():
+        if not weight.any() and "scene" not in name:
+            torch.nn.init.normal_(weight, std=0.02)
+    views = torch.stack([to_uint8(room.view([0, 0, 0, yaw, 0])[0]) for yaw in (0, 6)])[None]
+    frames, full, actions = shrink(views, (30, 56)), shrink(views, (90, 168)), np.stack([LEFT] * 7)[None]
+
+    def draw():
+        world, told = model.start(frames, actions[:, :1]), {}
+        world.followers[0].watch(told.__setitem__)
+        enlarger = Enlarger(model, world, full)
+        drawn = [enlarger(world.step(action)[:, None]) for action in actions[0, 1:, None]]
+        return drawn, {number: vars(one) for number, one in told.items()}
+
+    plain = draw()
+    with model.runner.sampling(bf16=False, graphs="auto"):
+        torch.testing.assert_close(draw(), plain, atol=0, rtol=0)
+    assert len(traces) == 2  # the other is the upsampler's network
+
+
+def test_a_method_that_runs_within_a_frame_leaves_graphs_of_its_parts(traces):
+    model, draw = rollouts("cpu")
+    set_methods(model, MethodSettings(**model.config["methods"], refinement=True))
+    plain = draw()
+    with model.runner.sampling(bf16=False, graphs="auto"):
+        assert torch.equal(draw(), plain)
+    assert len(traces) == 3
+
+
+@pytest.mark.parametrize("counts", [(1, 2), (2, 1), (0, 1)])
+def test_noise_that_differs_from_frame_to_frame_is_refused(traces, counts):
+    runner, noise, coming = Runner(), Noise([(0,)]), iter(counts)
+
+    def restless(noise, x):
+        return x + sum(noise.normal() for _ in range(next(coming)))
+
+    with runner.sampling(bf16=False, graphs=True):
+        runner.replayed(restless, noise, torch.zeros(1))
+        with pytest.raises(UserError, match="other noise from frame to frame"):
+            runner.replayed(restless, noise, torch.zeros(1))
 
 
 def test_a_graph_that_has_frozen_a_value_is_never_believed(traces, capsys):

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stabletrain.evaluation.measures.batching import by_frame
 from stabletrain.geometry.stillness import differs
 from stabletrain.metrics.intervals import Score, estimate
 
@@ -44,7 +45,7 @@ LEGS = {"out": "on the way out", "back": "on the way back"}
 Signs = dict[str, float]
 
 
-def look(frames: Tensor) -> np.ndarray:
+def look(frames: Tensor) -> Tensor:
     """For each frame (T,3,H,W): the logarithms of `LOOKS`, then its mean red, green and blue.
 
     Sharpness multiplies each step between pixels by the one beside it, so that edges count and grain cancels.
@@ -56,7 +57,12 @@ def look(frames: Tensor) -> np.ndarray:
     edges = (down[:, :, 1:] * down[:, :, :-1]).mean((1, 2)) + (across[:, 1:] * across[:, :-1]).mean((1, 2))
     saturation = (frames - grey[:, None]).abs().mean((1, 2, 3))
     logs = (torch.stack([contrast, detail, edges.clamp(min=0).sqrt(), saturation], dim=1) + _FLOOR).log()
-    return torch.cat([logs, frames.mean((2, 3))], dim=1).cpu().numpy()
+    return torch.cat([logs, frames.mean((2, 3))], dim=1)
+
+
+def looks(videos: Tensor) -> np.ndarray:
+    """(V,T,7): the `look` of each frame of `videos` (V,T,3,H,W)."""
+    return by_frame(look, videos).numpy()
 
 
 def look_signs(generated: np.ndarray, real: np.ndarray, turn: int, tag: str = "") -> Signs:
@@ -128,8 +134,11 @@ def is_home_early(from_first: np.ndarray, turn: int, retraced: int) -> bool:
 
 
 def view_gap(one: Tensor, other: Tensor) -> float:
-    """Between frames (3,H,W) in [-1, 1]. A median, so that a creature that has moved does not make another view."""
-    return float((one - other).abs().mean(dim=0).median())
+    """From a frame (3,H,W) in [-1, 1], or the furthest of several, to another.
+
+    It is a median, so that a creature that has moved does not make another view.
+    """
+    return float((one - other).abs().mean(dim=-3).flatten(-2).median(dim=-1).values.max())
 
 
 def _same_pose(poses: np.ndarray, t: int) -> bool:
@@ -159,7 +168,7 @@ def teleports(frames: Tensor, truth: Tensor, poses: np.ndarray | None, fixed: bo
         return float(elsewhere.any() and not elsewhere[-1])
     if away < OTHER_VIEW or (poses is not None and _same_pose(poses, -1)):
         return np.nan
-    left = max(view_gap(frame, frames[0]) for frame in frames) >= OTHER_VIEW
+    left = view_gap(frames, frames[0]) >= OTHER_VIEW
     return float(left and view_gap(frames[-1], frames[0]) < 0.25 * away)
 
 

@@ -25,14 +25,15 @@ FIRST_PERSON = {"csgo", "dmlab", "loopnav", "minecraft", "nwm", "nwm-loopnav", "
 
 
 def step_motion(before: Tensor, after: Tensor, overlay: Tensor | None = None) -> np.ndarray:
-    """For pairs of frames, (B,5): the motion right, down and outwards, how well they match, and 1 if anything moved.
+    """For pairs of frames, (…,S,5): the motion right, down and outwards, how well they match, and 1 if anything moved.
 
     A camera has moved, however slowly, if following it removes most of the mismatch.
     """
     before, after = to_float(before), to_float(after)
     found = align_steps(before, after, overlay=overlay)
-    moved = (2 * (1 - found.match) < 1 - found.unmoved_match) | differs(before, after)
-    return torch.cat([motion(found.homography), found.match[:, None], moved[:, None]], dim=1).cpu().numpy()
+    moved = (2 * (1 - found.match) < 1 - found.unmoved_match) | differs(before.flatten(0, -4), after.flatten(0, -4))
+    steps = torch.cat([motion(found.homography), found.match[:, None], moved[:, None]], dim=1)
+    return steps.unflatten(0, before.shape[:-3]).cpu().numpy()
 
 
 class TypicalMotion:

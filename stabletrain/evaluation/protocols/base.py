@@ -18,6 +18,7 @@ from stabletrain.config.evaluation import EvalSettings
 from stabletrain.data.recordings import recording_name
 from stabletrain.evaluation import cache
 from stabletrain.evaluation.measures import checks
+from stabletrain.evaluation.measures.batching import at_a_time
 from stabletrain.evaluation.measures.real_motion import step_motion
 from stabletrain.evaluation.previews import to_preview
 from stabletrain.evaluation.protocols.actions import Loop
@@ -32,9 +33,8 @@ from stabletrain.metrics.met3r import Met3r
 from stabletrain.metrics.pixel import Mse
 from stabletrain.utils.devices import full_precision
 from stabletrain.utils.local_paths import without_folders
-from stabletrain.utils.pixels import to_float
+from stabletrain.utils.pixels import shrink, to_float
 
-PAIRS_AT_A_TIME = 32
 REFERENCE_BATCH = 16
 
 
@@ -78,6 +78,12 @@ Makers = dict[str, Callable[[Any], Tensor]]
 """By the name of a reference row, what makes its video for a trial."""
 
 
+def stacked(trials: Sequence[Trial], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """(V,T,3,·,·) each: their videos, those at the data's size, and their truths."""
+    videos, truths = (torch.stack(own).to(device) for own in zip(*((t.video, t.truth) for t in trials), strict=True))
+    return videos, torch.stack([shrink(video, truths.shape[3:]) for video in videos]), truths
+
+
 def plain(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
@@ -104,7 +110,7 @@ class Scoring(Protocol[Trial, Measured]):
             own = recording_name(origin["episode"])
             origin["recording"] = first_seen.setdefault(str(origin.get("thumbnail", own)), own)
         self.groups = [origin["recording"] for origin in origins]
-        self._true_motion: dict[tuple[int, int], np.ndarray] = {}
+        self._true_motion: dict[tuple[int, ...], np.ndarray] = {}
         self.caches = (
             cache.is_on()
             and type(self).__module__.startswith("stabletrain.")
@@ -112,17 +118,13 @@ class Scoring(Protocol[Trial, Measured]):
         )
         """Whether a batch that any run has measured before is read from the cache. MEt3R's code is the user's."""
 
-    @property
-    def measurer(self) -> "Scoring":
-        return self
-
     @abstractmethod
     def trial(self, number: int, length: int) -> Trial:
         """One whose video is only its real first frame."""
 
     @abstractmethod
-    def measure_trials(self, trials: Sequence[Any], device: torch.device) -> list[Measured]:
-        """Of a batch with its videos. It must follow from the trials, `overlay`, `describe` and `expectations`."""
+    def measure_trials(self, trials: Sequence[Trial], device: torch.device) -> list[Measured]:
+        """Of a batch of one shape. It must follow from the trials, `overlay`, `describe` and `expectations`."""
 
     @abstractmethod
     def scores(self, measured: list[Measured], length: int, device: torch.device) -> tuple[Scores, Scores]:
@@ -197,17 +199,25 @@ class Scoring(Protocol[Trial, Measured]):
             if one.video is not None and number not in kept:
                 one.preview, one.video = to_preview(one.video), None
 
-    def motion(self, trial: Trial, frames: Tensor) -> np.ndarray:
-        """Of each step of `frames`, which have the data's size. None moves anything if b has got nowhere."""
-        key, turn = (trial.number, len(frames)), trial.loop.turn
-        is_true = torch.equal(frames, trial.truth.to(frames.device))
-        if is_true and key in self._true_motion:
-            return self._true_motion[key]
-        steps = step_motion(frames[:-1], frames[1:], self.overlay)
-        steps[:, 4] *= checks.travels(steps[:turn]) or leaves_first(to_float(frames[: turn + 1]))
-        if is_true:
-            self._true_motion[key] = steps
+    def _motion(self, videos: Tensor, turn: int) -> np.ndarray:
+        parts = videos.split(max(1, at_a_time(videos) // videos.shape[1]))
+        steps = np.concatenate([step_motion(part[:, :-1], part[:, 1:], self.overlay) for part in parts])
+        for own, video in zip(steps, videos, strict=True):
+            own[:, 4] *= checks.travels(own[:turn]) or leaves_first(to_float(video[: turn + 1]))
         return steps
+
+    def motions(self, trials: Sequence[Trial], videos: Tensor, truths: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """(V,S,5) each: of the steps of the trials' `videos` and of their `truths`, both at the data's size.
+
+        No step moves anything if b has got nowhere.
+        """
+        turn = trials[0].loop.turn
+        if (key := (truths.shape[1], *(trial.number for trial in trials))) not in self._true_motion:
+            self._true_motion[key] = (
+                self._motion(truths, turn) if truths.shape[1] > 1 else np.zeros((len(trials), 0, 5))
+            )
+        true = self._true_motion[key]
+        return true if torch.equal(videos, truths) else self._motion(videos, turn), true
 
     def estimate(self, measured: Sequence[Measured], name: str) -> Score:
         return floored(estimate([one.values[name] for one in measured], self.groups), name)

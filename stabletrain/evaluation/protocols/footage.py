@@ -36,9 +36,6 @@ class Footage:
         """As vectors. There are fewer than `count` where the episode ends."""
         return self.space.encode(self.store.actions(episode)[first : first + count])
 
-    def given_frames(self, start: Start) -> Tensor:
-        return self.frames(start.episode, start.frames.start, start.context)
-
     def origins(self, starts: Sequence[Start]) -> list[Origin]:
         units = independent_units(self.store, (start.episode for start in starts))
         return [

@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,16 @@ import torch
 from torch import Tensor
 
 from stabletrain.evaluation.measures import checks
+from stabletrain.evaluation.measures.batching import by_frame
 from stabletrain.evaluation.protocols.actions import Loop
-from stabletrain.evaluation.protocols.base import Makers, Scoring, Trial
+from stabletrain.evaluation.protocols.base import Makers, Measured, Scoring, Trial, stacked
 from stabletrain.evaluation.protocols.footage import Footage
 from stabletrain.evaluation.protocols.starts import Start
 from stabletrain.evaluation.result import Result
 from stabletrain.evaluation.run import Job, Source
 from stabletrain.geometry.overlay import resized
 from stabletrain.metrics.pixel import mse
-from stabletrain.utils.pixels import shrink, to_float
+from stabletrain.utils.pixels import to_float
 
 REACH = 0.05  # the largest shift that is forgiven, in frame widths
 REPEATED, MEAN_FRAME, ONE_COLOUR = STILLS = "Last frame repeated", "Mean frame", "One colour"
@@ -79,25 +80,50 @@ class RecordedPlay(Scoring):
     """A trial's `truth` is the last given frame and the recorded ones after it. Its `loop` has no way back."""
 
     unit, legs, reach = "clips", HALVES, REACH
+    footage: Footage
+    """Where the clips are from, unless they are given as videos."""
 
-    @abstractmethod
+    def trial(self, number: int, length: int) -> Trial:
+        return recorded_trial(self.footage, self.starts[number], length)
+
     def given_frames(self, number: int) -> Tensor:
         """(C,3,H,W) uint8: the real frames that a clip begins from, at the size that is scored."""
+        start = self.starts[number]
+        return self.footage.frames(start.episode, start.frames.start, start.context)
 
-    def aligned(self, frames: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
-        """`frames` after their best shifts, and the length (T,) of each shift in frame widths."""
-        size = frames.shape[2:]
+    def errors(
+        self, measures: Mapping[str, Callable[..., Tensor]], videos: Tensor, truths: Tensor
+    ) -> dict[str, Tensor]:
+        """(V,T) each: the `measures` of each frame after its best shift, and as `misalignment` that in frame widths."""
+        size = videos.shape[3:]
         fixed = torch.zeros(size, dtype=torch.bool) if self.overlay is None else resized(self.overlay, size)
-        shifts = best_shifts(frames, truth, fixed.to(frames.device), self.reach)
-        return shifted(frames, shifts, fixed.to(frames.device)), shifts.float().norm(dim=1) / size[1]
+        fixed = fixed.to(videos.device)
 
-    def signs(self, clip: Trial, video: Tensor) -> checks.Signs:
-        small, steps = shrink(video, clip.truth.shape[2:]), len(video) - 1
-        seen, real = self.motion(clip, small), self.motion(clip, clip.truth.to(video.device))
-        frames, truth = to_float(video), to_float(clip.recorded.to(video.device))
-        signs = checks.speed_signs(seen, real, parts_of(steps, list(HALVES)))
-        signs["teleport"] = checks.teleports(frames, truth, None, checks.is_fixed(real))
-        return signs | checks.look_signs(checks.look(frames[1:]), checks.look(truth[1:]), steps)
+        def columns(frames: Tensor, truth: Tensor) -> Tensor:
+            moved = shifted(frames, shifts := best_shifts(frames, truth, fixed, self.reach), fixed)
+            lengths = shifts.float().norm(dim=1) / size[1]
+            return torch.stack([*(measure(moved, truth) for measure in measures.values()), lengths], dim=1)
+
+        return dict(zip([*measures, "misalignment"], by_frame(columns, videos, truths).unbind(2), strict=True))
+
+    @abstractmethod
+    def compare(self, trials: Sequence[Trial], videos: Tensor, recorded: Tensor) -> list[Measured]:
+        """Their values and curves, from the frames (V,k,3,H,W) after the given ones."""
+
+    def measure_trials(self, trials: Sequence[Trial], device: torch.device) -> list[Measured]:
+        videos, small, truths = stacked(trials, device)
+        recorded, steps = torch.stack([trial.recorded for trial in trials]).to(device), videos.shape[1] - 1
+        measured, (seen, real) = (
+            self.compare(trials, videos[:, 1:], recorded[:, 1:]),
+            self.motions(trials, small, truths),
+        )
+        drawn_looks, true_looks = checks.looks(videos[:, 1:]), checks.looks(recorded[:, 1:])
+        for row, one in enumerate(measured):
+            one.signs = checks.speed_signs(seen[row], real[row], parts_of(steps, list(HALVES)))
+            pair = to_float(videos[row]), to_float(recorded[row])
+            one.signs["teleport"] = checks.teleports(*pair, None, checks.is_fixed(real[row]))
+            one.signs |= checks.look_signs(drawn_looks[row], true_looks[row], steps)
+        return measured
 
     def references(self) -> Makers:
         def mean(clip: Trial) -> Tensor:
@@ -109,9 +135,11 @@ class RecordedPlay(Scoring):
             ONE_COLOUR: held_still(lambda clip: mean(clip).mean(dim=(1, 2), keepdim=True)),
         }
 
-    def judge(self, result: Result) -> None:
-        stills = {name: row.scores[self.headline]["mean"] for name, row in result.references.items() if name in STILLS}
-        own, known = result.scores[self.headline]["mean"], [(mean, name) for name, mean in stills.items() if mean]
+    @staticmethod
+    def judge(result: Result) -> None:
+        score = result.headlines[0]
+        stills = {name: row.scores[score]["mean"] for name, row in result.references.items() if name in STILLS}
+        own, known = result.scores[score]["mean"], [(mean, name) for name, mean in stills.items() if mean]
         if own is not None and known and own >= (best := min(known))[0]:
             result.add_flag("still_wins", f"its error is {own:.3g}, and that of “{best[1]}” is {best[0]:.3g}")
 

@@ -13,7 +13,7 @@ from stabletrain.config.evaluation import EvalSettings
 from stabletrain.config.methods import SceneSettings
 from stabletrain.evaluation.protocols.base import Makers, Measured, Trial, plain
 from stabletrain.evaluation.protocols.footage import Footage
-from stabletrain.evaluation.protocols.recorded import RecordedPlay, held_still, recorded_trial
+from stabletrain.evaluation.protocols.recorded import RecordedPlay, held_still
 from stabletrain.evaluation.protocols.starts import choose_starts, describe_starts
 from stabletrain.evaluation.record import Scores
 from stabletrain.evaluation.result import Result
@@ -25,7 +25,6 @@ from stabletrain.geometry.scene import Scene
 from stabletrain.metrics.distance import Distance
 from stabletrain.metrics.intervals import estimate, floored
 from stabletrain.utils.errors import UserError
-from stabletrain.utils.pixels import to_float
 
 NEAREST, ANOTHER = "Nearest real frame", "Another clip"
 AWAY, ALIKE = 0.75, 0.19  # fields of view
@@ -131,21 +130,14 @@ class Revisits(RecordedPlay):
         starts = describe_starts(store, self.starts, "coming back", self.settings)
         return starts | {"revisit": revisit, "resolution": self.footage.size} | super().describe()
 
-    def trial(self, number: int, length: int) -> Trial:
-        return recorded_trial(self.footage, self.starts[number], length)
-
-    def given_frames(self, number: int) -> Tensor:
-        return self.footage.given_frames(self.starts[number])
-
     def expectations(self, trials: Sequence[Trial]) -> list[bool]:
         return [self.walked[trial.number] for trial in trials]
 
-    def measure_trials(self, trials: Sequence[Trial], device: torch.device) -> list[Measured]:
-        truth = to_float(torch.stack([trial.recorded[-1] for trial in trials]).to(device))
-        frames = self.aligned(to_float(torch.stack([trial.video[-1] for trial in trials]).to(device)), truth)[0]
-        measured = [Measured({}, signs=self.signs(trial, trial.video.to(device))) for trial in trials]
-        for name, distance in self.distances.items():
-            errors = map(plain, distance(frames, truth).tolist())
+    def compare(self, trials: Sequence[Trial], videos: Tensor, recorded: Tensor) -> list[Measured]:
+        named = {f"revisit_{name}": distance for name, distance in self.distances.items()}
+        found, measured = self.errors(named, videos[:, -1:], recorded[:, -1:]), [Measured({}) for _ in trials]
+        for name in self.distances:
+            errors = map(plain, found[f"revisit_{name}"][:, 0].tolist())
             for one, error, walked in zip(measured, errors, self.expectations(trials), strict=True):
                 one.values[f"revisit_{name}"] = error
                 one.values[f"turned_{name}"], one.values[f"walked_{name}"] = (None, error) if walked else (error, None)

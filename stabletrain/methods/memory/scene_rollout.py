@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from stabletrain.methods.latent_guidance import Views
 from stabletrain.methods.memory.geometry import Guide, Remembering
 from stabletrain.methods.memory.scene_bank import Catalogue, Frames, SceneBank
 from stabletrain.methods.memory.scene_recall import HINTS, SceneRecall, recall
-from stabletrain.models.extension import Enlarging, Guidance, Past
+from stabletrain.models.extension import Enlarging, Guidance, Past, Recollection, Replayable
 from stabletrain.models.runner import Runner
 from stabletrain.utils.devices import full_precision
 from stabletrain.utils.errors import UserError
@@ -92,6 +92,20 @@ def _observe(scene: Scene, lens: Lens, frame: Tensor, guided: _Guided) -> _Seen:
     return _Seen(motion, view, maps, outlines(view, maps))
 
 
+def _whole_frame(
+    guide: Guide, is_watched: bool, state: tuple[Any, ...], action: Tensor, draw: Callable[[Guidance], Tensor]
+) -> tuple[Tensor, tuple[_Guided, _Seen, list[dict[str, Tensor]]]]:
+    """Look, draw and observe. Also gives the last `Recollection`, if someone watches."""
+    (scene, lens, before, guess, bank), told = state, list[Recollection]()
+    with _geometry(action.device):
+        guided = _look(scene, lens, before, action, guess, bank)
+    with torch.autocast(action.device.type, enabled=False):
+        guidance = guide([guided.views], [told.append] if is_watched else [])
+    frame = draw(guidance)
+    with _geometry(action.device):
+        return frame, (guided, _observe(scene, lens, frame.float(), guided), list(map(vars, told[-1:])))
+
+
 class FullSizeMemory(Enlarging):
     """A second set of pictures in the same slots. It follows the rollout at a distance, by what that has noted.
 
@@ -118,7 +132,7 @@ class FullSizeMemory(Enlarging):
         self.frames.write(frame, self.waiting.popleft()[2])
 
 
-class Tracking(Remembering):
+class Tracking(Remembering, Replayable):
     """In a rollout, each frame is guided at the pose that its action should lead to, and stored at the one it shows.
 
     In training every pose is known in advance, and only the few frames that are consulted have their depth read.
@@ -155,33 +169,49 @@ class Tracking(Remembering):
             return self.scene.in_depths(past.poses)
         return self.scene.locate(past.frames, past.actions)
 
+    @property
+    def _stored(self) -> tuple[Catalogue, Frames, Tensor, Tensor]:
+        return self.bank.catalogue, self.frames, self.bank.maps, self.bank.outlines
+
     @torch.no_grad()
     @full_precision()
     def _recall(self, action: Tensor) -> tuple[Views, _Guided]:
-        bank = self.bank
         if self.trains:
-            sources = bank.catalogue.choose(view := self.coming.pop(0), self.guess)
+            sources = self.bank.catalogue.choose(view := self.coming.pop(0), self.guess)
             maps = self.scene.maps(to_float(self.frames.read(sources.slots).flatten(0, 1))).half()  # as in a bank
             found = recall(self.lens, sources, maps.unflatten(0, sources.slots.shape))
             guided = _Guided(view, found, _views(found, self.frames))
         else:
             before = self.guided[-1].motion if self.guided else self.motion
-            stored = bank.catalogue, self.frames, bank.maps, bank.outlines
-            guided = self._replayed(_look, self.scene, self.lens, before, action, self.guess, stored)
+            guided = self._replayed(_look, self.scene, self.lens, before, action, self.guess, self._stored)
         return guided.views, guided
+
+    def _file(self, frame: Tensor, guided: _Guided, generated: Tensor, view: Tensor, *read: Tensor) -> None:
+        with _geometry(frame.device):
+            slots = self.bank.add(view[:, None], self.active, generated, *(part[:, None] for part in read))
+            self.frames.write(frame, slots)
+        self.guess = read[0][:, :1]
+        if self.full:
+            self.full.waiting.append((guided.found.first_layer(), guided.views.pictures[:, 0], slots))
 
     def _store(self, frame: Tensor, guided: _Guided, generated: Tensor) -> None:
         with _geometry(frame.device):
-            frame, view = frame.float(), guided.view
             if self.trains:
-                read = [self.scene.maps(frame)]
+                read = [guided.view, self.scene.maps(frame.float())]
             else:
-                self.motion, view, *read = self._replayed(_observe, self.scene, self.lens, frame, guided)
-            slots = self.bank.add(view[:, None], self.active, generated, *(part[:, None] for part in read))
-            self.frames.write(frame, slots)
-            self.guess = read[0][:, :1]
-        if self.full:
-            self.full.waiting.append((guided.found.first_layer(), guided.views.pictures[:, 0], slots))
+                self.motion, *read = self._replayed(_observe, self.scene, self.lens, frame.float(), guided)
+        self._file(frame, guided, generated, *read)
+
+    def whole_frame(self) -> tuple[Any, ...]:
+        state = self.scene, self.lens, self.motion, self.guess, self._stored
+        return _whole_frame, self._guide, self.watcher is not None, state
+
+    def take(self, frame: Tensor, outcome: Any) -> None:
+        guided, (self.motion, *read), told = outcome
+        if self.watcher:
+            self.watcher(self.seen, Recollection(**told[0]))
+        self._file(frame, guided, self._marks[1], *read)
+        self.seen += 1
 
     def enlarging(self, frames: Tensor) -> Enlarging | None:
         if self._detail is None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from stabletrain.models.diamond.network import Network
 from stabletrain.models.extension import Guidance
 from stabletrain.models.runner import Runner
 from stabletrain.models.steering import Steer
+from stabletrain.utils.devices import kept_per_device
 from stabletrain.utils.randomness import Noise
 
 Coefficients = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -45,8 +45,7 @@ def _coefficients(sigma: Tensor, sigma_data: float, offset: float) -> Coefficien
     return v.rsqrt(), sigma_data**2 / v, _column(s) * sigma_data * v.rsqrt(), s.log() / 4
 
 
-@lru_cache(maxsize=256)
-@torch.inference_mode(False)  # or a later training step could not use them
+@kept_per_device
 def _level_coefficients(
     sigma: float, sigma_data: float, offset: float, rows: int, dtype: torch.dtype, device: torch.device
 ) -> Coefficients:

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.evaluation.measures import checks
+from stabletrain.evaluation.measures.batching import by_frame
 from stabletrain.evaluation.measures.real_motion import RealClips, TypicalMotion
-from stabletrain.evaluation.protocols.base import PAIRS_AT_A_TIME, Makers, Measured, Scoring, Trial, plain
+from stabletrain.evaluation.protocols.base import Makers, Measured, Scoring, Trial, plain, stacked
 from stabletrain.evaluation.record import Origin, Scores
 from stabletrain.evaluation.result import PARTS
 from stabletrain.metrics.distance import Distance
@@ -19,7 +20,7 @@ from stabletrain.metrics.fvd import I3d
 from stabletrain.metrics.met3r import UNGUARDED
 from stabletrain.metrics.pixel import mse, psnr, ssim
 from stabletrain.metrics.stability import stability
-from stabletrain.utils.pixels import shrink, to_float
+from stabletrain.utils.pixels import to_float
 from stabletrain.utils.randomness import generator
 
 CLOSURE = {"mse": mse, "psnr": psnr, "ssim": ssim}  # between the first frame and the last
@@ -63,9 +64,8 @@ class Loops(Scoring):
         unknown = trial.loop.actions[len(trial.truth) - 1 :]
         return self.typical(unknown) if self.typical and len(unknown) else None
 
-    def _ends(self, trials: Sequence[Trial], device: torch.device) -> list[dict[str, float]]:
-        frames = torch.stack([trial.video[[0, trial.loop.turn, -1]] for trial in trials])
-        a, b, c = to_float(frames.to(device)).unbind(1)
+    def _ends(self, frames: Tensor) -> list[dict[str, float]]:
+        a, b, c = to_float(frames).unbind(1)
         columns = {name: metric(a, c) for name, metric in CLOSURE.items()}
         for base, distance in self.distances.items():
             for suffix, sides in distance.variants(a, b, c).items():
@@ -76,25 +76,23 @@ class Loops(Scoring):
                     columns[f"overlap_{name}"] = sides["overlap"]
         return [dict(zip(columns, row, strict=True)) for row in torch.stack(list(columns.values()), dim=1).tolist()]
 
-    def _curves(self, kind: str, x: Tensor, y: Tensor) -> dict[str, list[float]]:
-        pairs = list(zip(x.split(PAIRS_AT_A_TIME), y.split(PAIRS_AT_A_TIME), strict=True))
-        if torch.equal(x, y):
-            return {f"{kind}_{name}": [0.0] * len(x) for name in self.along}
+    def _curves(self, kind: str, x: Tensor, y: Tensor) -> dict[str, list[list[float]]]:
+        """For each video, the distance at each step."""
+        is_same = torch.equal(x, y)
         return {
-            f"{kind}_{name}": torch.cat([distance(to_float(p), to_float(q)) for p, q in pairs]).tolist()
+            f"{kind}_{name}": (torch.zeros(x.shape[:2]) if is_same else by_frame(distance, x, y)).tolist()
             for name, distance in self.along.items()
         }
 
-    def _real_motion(self, trial: Trial, seen: np.ndarray, device: torch.device) -> tuple[np.ndarray, bool]:
+    def _real_motion(self, trial: Trial, seen: np.ndarray, true: np.ndarray) -> tuple[np.ndarray, bool]:
         """From true frames, or else from the action's recorded steps; and whether only its direction is known.
 
         A step back that has neither is expected to undo its step out, so that with no real data at all the video's
         own way out is the measure. Any other such step, but for a rest, is expected to move something.
         """
-        loop, known, rough = trial.loop, len(trial.truth) - 1, False
+        loop, known, rough = trial.loop, len(true), False
         real = np.full((len(seen), 5), np.nan)
-        if known:
-            real[:known] = self.motion(trial, trial.truth.to(device))
+        real[:known] = true
         if (typical := self._typical(trial)) is not None:
             real[known:], rough = typical[:, :5], bool((typical[:, 5] == 1).any())
         n = loop.retraced
@@ -106,10 +104,11 @@ class Loops(Scoring):
         real[:, 4] = np.where(np.isnan(real[:, 4]), np.maximum(acts, seen[:, 4]), real[:, 4])
         return real, rough
 
-    def _signs(self, trial: Trial, video: Tensor, small: Tensor, truth: Tensor) -> checks.Signs:
+    def _motion_signs(
+        self, trial: Trial, small: Tensor, truth: Tensor, seen: np.ndarray, true_motion: np.ndarray
+    ) -> checks.Signs:
         frames, turn = to_float(small), trial.loop.turn
-        seen = self.motion(trial, small)
-        real, rough = self._real_motion(trial, seen, small.device)
+        real, rough = self._real_motion(trial, seen, true_motion)
         signs = checks.motion_signs(seen, real, turn) | {"rough": float(rough)}
         if is_unknown := np.isnan(real[:turn, :4]).all():  # a camera that the actions move must at least move
             moved = (np.linalg.norm(seen[:turn, :3], axis=1) >= checks.MOVING).any()
@@ -121,37 +120,41 @@ class Loops(Scoring):
         fixed = checks.is_fixed((seen if is_unknown else real)[:turn])
         signs["teleport"] = checks.teleports(frames, true, trial.poses, fixed) if len(truth) == len(small) else np.nan
         # Without true frames, a picture that never moves is the model's fault, and not the loop's.
-        telling = len(truth) > turn or max(checks.view_gap(f, frames[0]) for f in frames[:turn]) >= checks.OTHER_VIEW
+        telling = len(truth) > turn or checks.view_gap(frames[:turn], frames[0]) >= checks.OTHER_VIEW
         signs["no_way_out"] = float(
             telling and checks.has_no_way_out(true if len(truth) > turn else frames, turn, trial.poses, fixed)
         )
-        if video.shape != small.shape:
-            looks = checks.look(to_float(video))
-            signs |= checks.look_signs(looks[1:], looks[:1], turn, "upsampled ")
-        real_look = checks.look(to_float(truth[1:] if len(truth) == len(small) else truth[:1]))
-        return signs | checks.look_signs(checks.look(frames[1:]), real_look, turn)
+        return signs
 
-    def _one(self, trial: Trial, values: dict[str, float], device: torch.device) -> Measured:
-        video, truth, loop = trial.video.to(device), trial.truth.to(device), trial.loop
-        small = shrink(video, truth.shape[2:])
-        curves: dict[str, list[float]] = {}
-        if loop.retraced:
-            curves |= self._curves("way_back", video[loop.turn + 1 :], video[loop.partners(trial.poses).tolist()])
-        if len(truth) > 1:
-            curves |= self._curves("truth", small[1 : len(truth)], truth[1:])
-        values |= {name: float(np.mean(curve)) for name, curve in curves.items()}
-        if len(truth) > loop.turn:
-            values |= {f"far_end_{name}": curves[f"truth_{name}"][loop.turn - 1] for name in self.along}
-        if len(truth) == len(video) > 2:
-            values |= {f"before_last_{name}": curves[f"truth_{name}"][-2] for name in self.along}
-        features = self.i3d.features(video, device).tolist() if self.i3d else None
-        return Measured(
-            {k: plain(v) for k, v in values.items()}, curves, self._signs(trial, video, small, truth), features
-        )
+    def _signs(self, trials: Sequence[Trial], videos: Tensor, small: Tensor, truths: Tensor) -> list[checks.Signs]:
+        turn, each = trials[0].loop.turn, zip(trials, small, truths, *self.motions(trials, small, truths), strict=True)
+        signs = [self._motion_signs(*own) for own in each]
+        if videos.shape != small.shape:
+            for own, looks in zip(signs, checks.looks(videos), strict=True):
+                own |= checks.look_signs(looks[1:], looks[:1], turn, "upsampled ")
+        real = checks.looks(truths[:, 1:] if truths.shape == small.shape else truths[:, :1])
+        pairs = zip(signs, checks.looks(small[:, 1:]), real, strict=True)
+        return [own | checks.look_signs(drawn, true, turn) for own, drawn, true in pairs]
 
     def measure_trials(self, trials: Sequence[Trial], device: torch.device) -> list[Measured]:
-        ends = self._ends(trials, device)
-        return [self._one(trial, values, device) for trial, values in zip(trials, ends, strict=True)]
+        (videos, small, truths), turn = stacked(trials, device), trials[0].loop.turn
+        known, paths = truths.shape[1], dict[str, list[list[float]]]()
+        if trials[0].loop.retraced:
+            partners = [video[t.loop.partners(t.poses).tolist()] for t, video in zip(trials, videos, strict=True)]
+            paths |= self._curves("way_back", videos[:, turn + 1 :], torch.stack(partners))
+        if known > 1:
+            paths |= self._curves("truth", small[:, 1:known], truths[:, 1:])
+        measured, ends = [], self._ends(videos[:, [0, turn, -1]])
+        for row, signs in enumerate(self._signs(trials, videos, small, truths)):
+            curves = {name: path[row] for name, path in paths.items()}
+            values = ends[row] | {name: float(np.mean(curve)) for name, curve in curves.items()}
+            if known > turn:
+                values |= {f"far_end_{name}": curves[f"truth_{name}"][turn - 1] for name in self.along}
+            if known == videos.shape[1] > 2:
+                values |= {f"before_last_{name}": curves[f"truth_{name}"][-2] for name in self.along}
+            features = self.i3d.features(videos[row], device).tolist() if self.i3d else None
+            measured.append(Measured({k: plain(v) for k, v in values.items()}, curves, signs, features))
+        return measured
 
     def scores(self, measured: list[Measured], length: int, device: torch.device) -> tuple[Scores, Scores]:
         scores, names = {}, measured[0].values

@@ -84,7 +84,7 @@ class Drift(Protocol[Trial, Outcome]):
             features = self.dino.to(device).class_tokens(frames).cpu().numpy()
             motion = step_motion(before.to(device), after.to(device), self.footage.overlay)
             change = (to_float(after) - to_float(before)).abs().mean(dim=(1, 2, 3)).numpy()
-            return _Run(features, motion, checks.look(frames), change)
+            return _Run(features, motion, checks.look(frames).cpu().numpy(), change)
 
     def _real_run(self, number: int, device: torch.device) -> _Run:
         if number not in self._real:

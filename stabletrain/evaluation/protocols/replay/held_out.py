@@ -13,7 +13,6 @@ from stabletrain.data.store import Episode, EpisodeStore, Source, cached_store
 from stabletrain.evaluation import run
 from stabletrain.evaluation.protocols.base import Makers, Trial
 from stabletrain.evaluation.protocols.footage import Footage
-from stabletrain.evaluation.protocols.recorded import recorded_trial
 from stabletrain.evaluation.protocols.replay import turning
 from stabletrain.evaluation.protocols.replay.drift import Drift
 from stabletrain.evaluation.protocols.replay.measuring import EXACT, TURNED, Replays
@@ -92,12 +91,6 @@ class HeldOutReplays(Replays):
             except Unrepeatable as reason:
                 self.notes.append(f"The simulator's replays are left out: {reason}.")
                 return None
-
-    def trial(self, number: int, length: int) -> Trial:
-        return recorded_trial(self.footage, self.starts[number], length)
-
-    def given_frames(self, number: int) -> Tensor:
-        return self.footage.given_frames(self.starts[number])
 
     def _turned(self, clip: Trial) -> Tensor:
         start = self.starts[clip.number]

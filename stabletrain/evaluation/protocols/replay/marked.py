@@ -4,12 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from stabletrain.config.evaluation import EvalSettings
 from stabletrain.evaluation.protocols.base import Measured, Trial
 from stabletrain.evaluation.protocols.footage import Footage
-from stabletrain.evaluation.protocols.recorded import recorded_trial
 from stabletrain.evaluation.protocols.replay.measuring import Replays
 from stabletrain.evaluation.protocols.starts import Start, describe_starts
 from stabletrain.evaluation.result import Result
@@ -53,10 +51,7 @@ class MarkedReplays(Replays):
         return *super().kind(index), self.futures[index]
 
     def trial(self, number: int, length: int) -> Trial:
-        return recorded_trial(self.footage, self.starts[number], self.futures[number])
-
-    def given_frames(self, number: int) -> Tensor:
-        return self.footage.given_frames(self.starts[number])
+        return super().trial(number, self.futures[number])
 
     def measure(self, indices: Sequence[int], source: Source[Trial], device: torch.device) -> list[Measured]:
         measured, steps = super().measure(indices, source, device), self.lengths[0]
