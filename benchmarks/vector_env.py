@@ -1,6 +1,6 @@
 """The frames per second of `WorldVectorEnv`, as a share of those of `rollout` on the same batch.
 
-    python benchmarks/vector_env.py MODEL [--data FOLDER] [--worlds 64] [--steps 16] [--rounds 5] [--episode 64]
+    python benchmarks/vector_env.py MODEL [--data FOLDER] [--worlds 64] [--steps 8] [--rounds 2] [--episode 16]
 
 Both begin from the same real frames and take the same actions, in turn, and each figure is the median ratio. On a CPU
 the clock is the process's own. In the second row, each world ends by chance after `--episode` steps on average. It is
@@ -31,7 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--data")
-    for name, default in (("worlds", 64), ("steps", 16), ("rounds", 5), ("episode", 64)):
+    for name, default in (("worlds", 64), ("steps", 8), ("rounds", 2), ("episode", 16)):
         parser.add_argument(f"--{name}", type=int, default=default)
     given, rng = parser.parse_args(), np.random.default_rng(0)
     steady = stabletrain.WorldVectorEnv(given.model, given.worlds, given.data)

@@ -9,7 +9,7 @@ methods:
   drift: {share: 0.5, length: 32, anchored: 8, weight: 0.016, following: 1.5, likeness: 0.2, shapes: 2, variety: 0.6}
 train:
   continue_critics: true
-  steps: 300
+  steps: 600
   batch_size: 8
   optimizer: soap
   lr: 1e-3

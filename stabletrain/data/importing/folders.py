@@ -220,7 +220,7 @@ def import_folder(folder: Path, command: ImportCommand) -> None:
     try:
         write_new_store(out, _source(folder, out, command), "Importing")
     except WrongConventionError as error:
-        raise UserError(str(error)) from error
+        raise UserError(f"{error} If only this clip is wrong, move it away.") from error
     store = EpisodeStore(out)
     for line in [*import_notes(store), *(f"Skipped: {problem}" for problem in store.skipped)]:
         say(line)

@@ -238,7 +238,7 @@ def check_convention(
             elif moving >= max(2 * FEWEST, len(tracked) / 2) and _turns_slowly(cameras[0]):
                 raise WrongConventionError(
                     f"{where}: the poses do not fit how the picture moves, in any usual convention. They may belong "
-                    f"to other frames, or not to the camera. Mend them, or move the clip away. {escape}"
+                    f"to other frames, or not to the camera. Mend them. {escape}"
                 )
     if fitting[0]:
         found = conventions[fitting[0]]
@@ -246,6 +246,6 @@ def check_convention(
         rival = [f" (from {c.pose_camera.title()}, {' '.join(_changes(c, given))})" for c in engines[:1] if c != found]
         raise WrongConventionError(
             f"{where}: the poses {cause}. It seems that {_meaning(found, given)}. Set "
-            f"{' '.join(_changes(found, given))}{''.join(rival)}, or else move the clip away. {escape}"
+            f"{' '.join(_changes(found, given))}{''.join(rival)}. {escape}"
         )
     return notes

@@ -61,7 +61,7 @@ def _check_poses(game: Game, known: ActionSpace) -> None:
             if not (notes := check_convention("poses", episode.poses, places, episode.frames, convention)):
                 return
         except WrongConventionError as error:
-            raise UserError(str(error).replace(", or else move the clip away", "")) from error
+            raise UserError(str(error)) from error
     say(notes[0])
 
 

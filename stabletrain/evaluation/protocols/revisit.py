@@ -69,6 +69,7 @@ def _poses_of(footage: Footage, tracking_steps: int) -> tuple[Poses, Limits]:
         fit_camera(camera, store, sample, space, use_poses=True, fov=None)
         return recorded, _limits(field_of_view(camera, 1), recorded, sample)
     scene = Scene(space.size, store.frame_size, SceneSettings().width)
+    # On the CPU, since a GPU adds in no fixed order, and would pick other clips each time.
     fill_scene(scene, store, footage.episodes, space, tracking_steps)
     camera.focal.copy_(scene.focal)
     tracker = TrackedPoses(scene, store, space)
