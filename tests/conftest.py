@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,7 @@ def private_environment(tmp_path_factory):
         GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
     )
     torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would our commands
     remember_environment()
     gc.freeze()  # the millions of objects that imports have made need no scanning
 

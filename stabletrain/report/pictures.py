@@ -72,10 +72,6 @@ def film_sheet(videos: Mapping[str, np.ndarray], turn: int | None = None) -> She
     return Sheet({name: video[times] for name, video in videos.items()}, [names.get(t, f"step {t}") for t in times])
 
 
-def film_strips(videos: Mapping[str, np.ndarray], turn: int | None = None) -> Image.Image:
-    return film_sheet(videos, turn).image()
-
-
 def step_sheet(videos: Mapping[str, np.ndarray], steps: Sequence[int]) -> Sheet:
     """A captioned row for each video, whose frames are those of `steps`."""
     shown = np.unique(np.linspace(0, len(steps) - 1, STRIP_FRAMES).round().astype(int))
