@@ -111,7 +111,7 @@ CONVENTIONS = {
 @pytest.mark.parametrize("name", CONVENTIONS)
 def test_the_setting_that_a_refusal_names_gives_the_true_poses(run, poses, name):
     np.save("clips/walk.poses.npy", CONVENTIONS[name](poses))
-    advice = re.search(r"Set (.*?)(?: \(|, or else)", run("skip_bad=true", status=2))[1]
+    advice = re.search(r"Set (.*?)(?: \(|, and try again)", run("skip_bad=true", status=2))[1]
     run(*shlex.split(advice))
     assert stored()[:, :5] == pytest.approx(poses, abs=1e-3)
 

@@ -246,6 +246,6 @@ def check_convention(
         rival = [f" (from {c.pose_camera.title()}, {' '.join(_changes(c, given))})" for c in engines[:1] if c != found]
         raise WrongConventionError(
             f"{where}: the poses {cause}. It seems that {_meaning(found, given)}. Set "
-            f"{' '.join(_changes(found, given))}{''.join(rival)}. {escape}"
+            f"{' '.join(_changes(found, given))}{''.join(rival)}, and try again. {escape}"
         )
     return notes
