@@ -68,9 +68,12 @@ def test_the_simulator_repeats_the_arena_and_its_creatures_walk(arena):
     with Simulator(store, surveys=True) as simulator:
         surveys = [simulator.survey(episode, 10, 40) for episode in range(6)]
         assert all(np.allclose(survey.poses, store.poses(e)[10:50], atol=1e-3) for e, survey in enumerate(surveys))
-        waits = [simulator.branch(episode, 10, np.stack([CSGO.vector()] * 60)).frames for episode in range(6)]
+        episode = max(range(6), key=lambda e: surveys[e].creatures.sum())
+        position = 10 + int(surveys[episode].creatures.sum((1, 2)).argmax())
+        waiting = simulator.branch(episode, position, np.stack([CSGO.vector()] * 30))
         exact = simulator.branch(0, 0, np.stack([LEFT] * 4))
-    assert any((frames[-1, :, :22] != frames[50, :, :22]).any() for frames in waits)  # above the weapon
+    assert surveys[episode].creatures.any()
+    assert (waiting.frames[-1] != waiting.frames[20]).any()
     assert np.diff(exact.poses[:, 3]) % 360 == pytest.approx([6] * 4, abs=0.02)
 
 

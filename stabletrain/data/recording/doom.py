@@ -57,7 +57,7 @@ class Doom:
     def __init__(
         self, scenario: str, frame_size: list[int], labelled: bool = False, arena: Arena | None = None
     ) -> None:
-        """With `labelled`, the engine also draws what `masks` and `depth` need."""
+        """With `labelled`, the engine also draws what `masks`, `depth` and `creatures` need."""
         import vizdoom
 
         self.frame_size, self.arena = frame_size, arena or BARE
@@ -204,6 +204,13 @@ class Doom:
         """(H,W): map units along the view, at each pixel's centre."""
         assert self._state is not None
         return self._at_frame_size(np.array(self._state.depth_buffer)) * DEPTH_STEP + DEPTH_OFFSET
+
+    def creatures(self) -> np.ndarray:
+        """(H,W) bool: the pixels that a creature touches."""
+        assert self._state is not None
+        values = [label.value for label in self._state.labels or [] if label.object_name == CREATURE]
+        covered = torch.from_numpy(np.isin(np.array(self._state.labels_buffer), values))[None].float()
+        return torch.nn.functional.adaptive_max_pool2d(covered, tuple(self.frame_size))[0].numpy() > 0
 
     def room(self, bearing: float) -> float:
         """Map units to the nearest wall, in a narrow fan `bearing` degrees left of the view."""

@@ -25,6 +25,8 @@ class Survey:
     """(T,5)."""
     depths: np.ndarray
     """(T,H,W), in map units."""
+    creatures: np.ndarray
+    """(T,H,W) bool."""
 
 
 def gives_poses(store: EpisodeStore) -> bool:
@@ -96,8 +98,8 @@ class Simulator:
         """Of `count` recorded frames from `first` on."""
         self._go_to(episode, first)
         doom = self._doom
-        rows = [(doom.pose, doom.depth())]
+        rows = [(doom.pose, doom.depth(), doom.creatures())]
         for action in self.store.actions(episode)[first : first + count - 1]:
             doom.step(action)
-            rows.append((doom.pose, doom.depth()))
+            rows.append((doom.pose, doom.depth(), doom.creatures()))
         return Survey(*map(np.stack, zip(*rows, strict=True)))
