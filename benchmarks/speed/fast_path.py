@@ -1,11 +1,11 @@
-"""Whether the fast settings change a run by more than another seed does."""
+"""Whether the fast settings change a score, or a whole run."""
 
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
-from work import GPU, Size
+from work import DEVICE, GPU, Size
 
 import stabletrain
 from stabletrain.evaluation.paired import difference
@@ -28,6 +28,19 @@ def _run(out: Path, seed: int, is_fast: bool) -> Run:
             eval={"every": STEPS, "episodes": 32, "validation_episodes": 2, "length": 8, "distances": "mse", **drawing},
             wandb={"mode": "disabled"},
         )
+
+
+def fast_sampling(size: Size) -> None:
+    """The bundled model's WS in bfloat16, with graphs on a GPU, against plain float32 on the same loops."""
+    model, data = stabletrain.load("doom-small").to(DEVICE), {"record": {"episodes": 64, "length": 64, "hold_out": 2}}
+    exact, fast = (
+        stabletrain.evaluate(model, data, distances=["mse"], precision=precision, graphs=precision == "bf16")
+        for precision in ("float32", "bf16")
+    )
+    score, change = exact.scores["ws_mse"], difference(fast, exact, "ws_mse")
+    print(f"WS-MSE {score_text(score)}; the fast path changes it by {score_text(change, signed=True)}", flush=True)
+    if abs(change["mean"]) >= (score["ci95"][1] - score["ci95"][0]) / 2:
+        raise SystemExit("The fast path changes WS by more than its interval.")
 
 
 def fast_path(size: Size) -> None:

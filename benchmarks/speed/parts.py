@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from fast_path import fast_path
+from fast_path import fast_path, fast_sampling
 from plain import plain_copy
 from scoring import scoring_share
 from targets import targets
@@ -178,5 +178,5 @@ def importing(size: Size) -> None:
         compare("Cost of an import, by frames", {frames: partial(work, frames) for frames in ("300", "3000")}, 2)
 
 
-_ALL = targets, train, rollout, memory, methods, growth, loader, importing, ranks, callback, fast_path
+_ALL = targets, train, rollout, memory, methods, growth, loader, importing, ranks, callback, fast_sampling, fast_path
 PARTS = {part.__name__: part for part in _ALL}

@@ -28,9 +28,10 @@ CSGO_BATCH = 128
 LARGE_CARD = Card(free=79 * 10**9, bf16=True, compiles=False, spare_cores=0)
 
 
-def _rollout_counts(model) -> tuple[int, int]:
-    """Of a start from 32 real frames, and of the frame after it."""
-    frames, actions = torch.randint(256, (2, 32, 3, *model.frame_size), dtype=torch.uint8), np.zeros((2, 31, 51))
+def _rollout_counts(model, given: int = 32) -> tuple[int, int]:
+    """Of a start from so many real frames, and of the frame after it."""
+    frames = torch.randint(256, (2, given, 3, *model.frame_size), dtype=torch.uint8)
+    actions = np.zeros((2, given - 1, 51))
     with Count() as start:
         world = model.start(frames, actions)
     model.rollout(frames[:, :1], actions[:, :1])  # which makes the constants that all later frames share
@@ -105,7 +106,9 @@ def _timings(size: Size, speed: Speed) -> list[str]:
 
 def targets(size: Size) -> None:
     base = build(NARROW, "cpu").eval()
-    (_, frame), (start, with_memory) = map(_rollout_counts, (base, with_methods(base, memory=True)))
+    memory = with_methods(base, memory=True)
+    (_, frame), (start, with_memory) = map(_rollout_counts, (base, memory))
+    when_full = _rollout_counts(memory, memory.config["methods"]["memory"]["size"])[1]
     timings = ["needs a GPU"] * 4
     with tempfile.TemporaryDirectory() as name:
         reads, step, speed = _training_counts(base, Path(name))
@@ -114,6 +117,7 @@ def targets(size: Size) -> None:
     rows = [
         ["Measure", "Measured", "Target"],
         ["Operations that memory adds to a frame, before any compiling", f"{with_memory - frame:,}", "≤ 450"],
+        ["The same, once its bank is full", f"{when_full - frame:,}", "≤ 450"],
         ["Operations to start a rollout with memory from 32 real frames", f"{start:,}", "≤ 600"],
         ["Reads by the host in a training batch of csgo/memory", f"{reads}", "0"],
         ["Operations in a step of csgo/control, with the defaults of an 80 GB card", f"{step:,}", "≤ 10,000"],
