@@ -14,6 +14,7 @@ from stabletrain.utils.terminal import say
 DEVICE = "cuda"
 CHECKED_CALLS = 3  # more than one, so that a value that was frozen into the graph shows
 TOLERANCE, OUTLIERS = 1e-2, 0.01  # a GPU adds in no fixed order, which tips a few close decisions
+_OTHER_NOISE = "The sampler asks for other noise from frame to frame. Set eval.graphs=false."
 Function = Callable[..., Any]
 """From tensors to tensors, nested in tuples. It changes nothing, and reads only those, weights and constants."""
 
@@ -80,29 +81,28 @@ class NoisyGraph(Graph):
         self.noisy = function
         self.draws: list[Draw] | None = None
 
-    def _noting(self, take: Callable[[Draw], Tensor], arguments: tuple[Any, ...]) -> Any:
+    def _with_draws(self, drawn: list[Tensor], *arguments: Any) -> Any:
+        ready = list(zip(self.draws or (), drawn, strict=True))
+
+        def given(draw: Draw) -> Tensor:
+            if not ready or ready[0][0] != draw:
+                raise UserError(_OTHER_NOISE)
+            return ready.pop(0)[1].clone()  # a sampler may change it in place
+
+        outputs = self.noisy(RelayedNoise(given), *arguments)
+        if ready:
+            raise UserError(_OTHER_NOISE)
+        return outputs
+
+    def __call__(self, noise: Noise, *arguments: Any) -> Any:
+        if self.draws is not None:
+            return super().__call__([noise.take(draw) for draw in self.draws], *arguments)
         asked: list[Draw] = []
 
         def noted(draw: Draw) -> Tensor:
             asked.append(draw)
-            self._require(asked, asked if self.draws is None else self.draws[: len(asked)])
-            return take(draw)
+            return noise.take(draw)
 
         outputs = self.noisy(RelayedNoise(noted), *arguments)
-        self.draws = asked if self.draws is None else self.draws
-        self._require(asked, self.draws)
+        self.draws = asked
         return outputs
-
-    @staticmethod
-    def _require(asked: list[Draw], expected: list[Draw]) -> None:
-        if asked != expected:
-            raise UserError("The sampler asks for other noise from frame to frame. Set eval.graphs=false.")
-
-    def _with_draws(self, drawn: list[Tensor], *arguments: Any) -> Any:
-        ready = iter(drawn)
-        return self._noting(lambda _: next(ready).clone(), arguments)  # a sampler may change it in place
-
-    def __call__(self, noise: Noise, *arguments: Any) -> Any:
-        if self.draws is None:
-            return self._noting(noise.take, arguments)
-        return super().__call__([noise.take(draw) for draw in self.draws], *arguments)

@@ -81,6 +81,8 @@ Makers = dict[str, Callable[[Any], Tensor]]
 def stacked(trials: Sequence[Trial], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """(V,T,3,·,·) each: their videos, those at the data's size, and their truths."""
     videos, truths = (torch.stack(own).to(device) for own in zip(*((t.video, t.truth) for t in trials), strict=True))
+    if videos.shape[3:] == truths.shape[3:]:
+        return videos, videos, truths
     return videos, torch.stack([shrink(video, truths.shape[3:]) for video in videos]), truths
 
 

@@ -112,11 +112,9 @@ class RecordedPlay(Scoring):
 
     def measure_trials(self, trials: Sequence[Trial], device: torch.device) -> list[Measured]:
         videos, small, truths = stacked(trials, device)
-        recorded, steps = torch.stack([trial.recorded for trial in trials]).to(device), videos.shape[1] - 1
-        measured, (seen, real) = (
-            self.compare(trials, videos[:, 1:], recorded[:, 1:]),
-            self.motions(trials, small, truths),
-        )
+        recorded = truths if trials[0].full_truth is None else torch.stack([t.recorded for t in trials]).to(device)
+        measured, steps = self.compare(trials, videos[:, 1:], recorded[:, 1:]), videos.shape[1] - 1
+        seen, real = self.motions(trials, small, truths)
         drawn_looks, true_looks = checks.looks(videos[:, 1:]), checks.looks(recorded[:, 1:])
         for row, one in enumerate(measured):
             one.signs = checks.speed_signs(seen[row], real[row], parts_of(steps, list(HALVES)))
