@@ -31,7 +31,8 @@ from stabletrain.utils.resources import cache_folder
 from stabletrain.utils.torch_files import tensors_sha256
 
 SWITCH = "STABLETRAIN_SCORE_CACHE"
-SHARED = "scores"  # the place in the cache for what is kept for good
+SHARED = "scores"  # the place in the cache for what outlasts a scoring
+LIMIT = 10 << 30  # bytes in that place; each new version of the code leaves all that is there unused
 _LIBRARIES = ("torch", "numpy", "scipy", "transformers", "diffusers", "torchmetrics", "lpips")
 _KNOWN_CODE = ("stabletrain.", "torch.", "torchvision.", "transformers.", "diffusers.", "peft.", "lpips.")
 Arrays = dict[str, np.ndarray]
@@ -96,6 +97,21 @@ def _arithmetic(device: torch.device) -> list[Any]:
     return [torch.backends.cpu.get_cpu_capability(), torch.get_num_threads(), matmul_precision()]
 
 
+@cache
+def _trim(place: Path) -> None:
+    """Once in a process, remove what has gone unused longest, until the rest is within `LIMIT`."""
+    files = []
+    for path in place.glob("*/*.npz"):
+        with suppress(OSError):  # other processes trim too
+            files.append((path.stat(), path))
+    room = LIMIT
+    for found, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+        if (room := room - found.st_size) < 0:
+            with suppress(OSError):
+                path.unlink()
+                path.parent.rmdir()  # if that was its last
+
+
 class Shelf:
     """A folder of results that follow from one `identity`, and from each one's own inputs.
 
@@ -109,11 +125,14 @@ class Shelf:
         path = self.folder / f"{_hash(inputs)}.npz"
         with suppress(OSError):  # another process may finish, and remove it
             if is_sound(path):
+                with suppress(OSError):  # a read-only cache is still read
+                    os.utime(path)
                 with np.load(path, allow_pickle=False) as stored:
                     return dict(stored)
         arrays: dict[str, Any] = compute()
         unfinished = path.with_name(f".{uuid4().hex}.npz")  # runs side by side may write the same result
         with suppress(OSError):
+            _trim(cache_folder() / SHARED)
             with sealing(unfinished) as file:
                 np.savez(file, **arrays)
             unfinished.replace(path)

@@ -1,5 +1,6 @@
 """Runs share the scores of their base and the reference rows, and never get another model's or protocol's."""
 
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -103,6 +104,25 @@ def test_a_video_is_measured_again_if_it_or_its_truth_differs_or_its_file_is_dam
     assert measured(other)[0] != first
     measured(other, other)
     assert measured(other, video)[1]
+
+
+def test_a_full_cache_loses_what_has_gone_unused_longest(work, tmp_path, monkeypatch):
+    def is_computed(name):
+        """As a command of its own would find it."""
+        cache._trim.cache_clear()
+        calls = []
+        cache.Shelf(cache.SHARED, name, torch.device("cpu")).get(0, lambda: calls.append(0) or {"x": np.zeros(1000)})
+        return bool(calls)
+
+    monkeypatch.setattr(cache, "LIMIT", 20_000)  # two results
+    for age, name in ((300, "oldest"), (200, "middle"), (100, "newest")):
+        is_computed(name)
+        for file in cache.Shelf(cache.SHARED, name, torch.device("cpu")).folder.iterdir():
+            os.utime(file, (file.stat().st_mtime - age,) * 2)
+    assert not is_computed("oldest")
+    assert is_computed("another")
+    assert len(list((tmp_path / "cache/scores").iterdir())) == 3
+    assert [is_computed(name) for name in ("oldest", "newest", "middle")] == [False, False, True]
 
 
 def test_a_users_distance_is_never_cached_and_an_unwritable_cache_is_no_error(work, world, tmp_path):
