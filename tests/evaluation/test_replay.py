@@ -214,3 +214,21 @@ def test_what_a_replay_cannot_do_is_refused(panning):
         replayed(Painter(), panning, length=40)
     with pytest.raises(stabletrain.UserError, match="follows the recorded actions"):
         replayed(Painter(), panning, action=CSGO.loop)
+
+
+@pytest.mark.parametrize(("length", "steps"), [(2, [1, 2]), (3, [1, 2, 3]), (4, [1, 2, 3, 4]), (10, [2, 5, 7, 10])])
+def test_a_costly_distance_is_the_mean_over_at_most_four_steps(panning, length, steps):
+    def grey_levels(x, y):
+        return (x - y).abs().mean((1, 2, 3)) * 127.5
+
+    class Brightening:
+        """At step t it draws the truth, t grey levels brighter."""
+
+        def rollout(self, frames, actions):
+            clips = (views(number)[start:] for number in range(6) for start in range(STEPS))
+            truth = next(clip[GIVEN:] for clip in clips if np.array_equal(clip[:GIVEN], frames[0]))
+            return torch.tensor(np.stack([truth[t] + t + 1 for t in range(length)]))[None]
+
+    settings = SETTINGS | {"length": length}
+    result = stabletrain.evaluate(Brightening(), panning, actions="csgo", distances=[grey_levels], **settings)
+    assert result.scores["replay_grey_levels"]["mean"] == pytest.approx(np.mean(steps), abs=1e-3)

@@ -23,7 +23,7 @@ class Replays(RecordedPlay):
         quick = {f"replay_{name}": distance for name, distance in self.distances.items() if distance.quick}
         errors = curves = self.errors({"psnr": psnr} | quick, videos, recorded)
         if costly := {f"replay_{name}": distance for name, distance in self.distances.items() if not distance.quick}:
-            steps = np.unique(np.arange(1, COSTLY_STEPS + 1) * videos.shape[1] // COSTLY_STEPS).clip(1) - 1
+            steps = np.unique((np.arange(1, COSTLY_STEPS + 1) * videos.shape[1] // COSTLY_STEPS).clip(1)) - 1
             errors = self.errors(costly, videos[:, steps], recorded[:, steps]) | curves
         return [
             Measured(
