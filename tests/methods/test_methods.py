@@ -9,8 +9,10 @@ import stabletrain
 from stabletrain import UserError
 from stabletrain.config.actions import ActionSpace
 from stabletrain.config.methods import MethodSettings
+from stabletrain.config.resolve import resolve_recipe
 from stabletrain.data.store import Episode
 from stabletrain.data.windows import Clips
+from stabletrain.loading.opening import open_model
 from stabletrain.methods import attached, set_methods
 from stabletrain.models.batches import Windows
 from stabletrain.models.diamond.denoiser import Conditions
@@ -180,3 +182,18 @@ def test_coherence_charges_only_change_beyond_the_true_change():
     assert penalty(0.5, 0.0, 0.2, 0.1) == pytest.approx(2 * (0.5 - 0.1))
     assert penalty(0.6, 0.5, 0.2, 0.1) == pytest.approx(0, abs=1e-6)  # wrong, but as steady as the truth
     assert penalty(0.0, 0.0, 0.9, 0.1) == 0
+
+
+def test_new_actions_renew_only_the_weights_of_a_method_that_were_tied_to_the_old(cli, recipe, finished):
+    methods = ["methods.inverse_prediction=true", "methods.memory.scene=false", "methods.memory.fov=90"]
+    finished("old", *methods, "eval.every=0")
+    settings = {"model.checkpoint": "old", "data.actions": "dmlab", "model.afresh": "actions"}
+    config = resolve_recipe(str(recipe), [f"{key}={value}" for key, value in settings.items()])
+    old, new = stabletrain.load("old").extensions, open_model(config).model.extensions
+    assert old["inverse_prediction"].table.any()
+    assert len(new["inverse_prediction"].table) == 3
+    assert not new["inverse_prediction"].table.any()
+    assert old["memory"].camera.steps.any()
+    assert not new["memory"].camera.steps.any()
+    assert old["memory"].to_inputs.weight.any()
+    assert torch.equal(new["memory"].to_inputs.weight, old["memory"].to_inputs.weight)

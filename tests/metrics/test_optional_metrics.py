@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import sys
 import types
 from pathlib import Path
@@ -13,6 +14,8 @@ from support import LEFT, scores
 
 from stabletrain import UserError
 from stabletrain.config.evaluation import DinoSettings
+from stabletrain.data.formats.loopnav.clips import find_clips
+from stabletrain.data.formats.masks import read_masks, write_masks
 from stabletrain.data.recording.simulator import Simulator
 from stabletrain.data.store import EpisodeStore
 from stabletrain.metrics import fvd
@@ -165,3 +168,49 @@ def test_aligned_dino_looks_through_a_turn_and_is_undefined_without_overlap(doom
     assert value.median() < 0.8 * (1 - torch.cosine_similarity(*patches)).mean((1, 2)).median()
     assert aligned(a, a).max() < 1e-3
     assert aligned(a, behind).isnan().sum() >= 7
+
+
+def test_aligned_dino_is_a_score_of_the_command_in_a_game_with_a_hud(cli, arena):
+    words = ["eval.distances=[mse,aligned_dino]", "eval.dino.size=28", "eval.episodes=3", "eval.length=1"]
+    cli(
+        "evaluate",
+        "doom-arena",
+        f"data.path={arena}",
+        *words,
+        "eval.resolution=dynamics",
+        "eval.context=4",
+        "out=scored",
+    )
+    record = scores("scored")
+    assert record["protocol"]["distances"]["aligned_dino"]["min_overlap"] == 0.25
+    assert 0 < record["scores"]["ws_aligned_dino"]["mean"] < 2
+    assert record["references"]["First frame pasted"]["scores"]["ws_aligned_dino"]["mean"] < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_loopnavs_fvd_is_of_the_end_of_each_way_back(cli, loops, monkeypatch):
+    """Four copies of one clip, each drawn darker by its own amount. The mock's features are mean colours."""
+    torch.jit.script(MockI3d()).save("i3d.pt")
+    monkeypatch.setattr(fvd, "SHA256", hashlib.sha256(Path("i3d.pt").read_bytes()).hexdigest())
+    clip = next(clip for clip in find_clips(loops) if (clip.split, clip.task) == ("test", "ABA"))
+    records, true, drawn = clip.records(), [], []
+    way_back = np.stack(list(clip.frames(records)))[records.return_point("ABA")[0] :]
+    known, by = read_masks(loops / f"masks/{clip.name}.npz")
+    for number in range(4):
+        name = f"{clip.name}{number}"
+        for folder in ("data", "videos"):
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        for suffix, file in clip.files.items():
+            shutil.copy(file.path, f"data/{name}{suffix}")
+        for folder in ("data/masks", "made"):
+            write_masks(Path(f"{folder}/{name}.npz"), known, by)
+        np.save(f"videos/{name}.npy", video := way_back // (number + 2))
+        for features, frames in ((true, way_back), (drawn, video)):
+            features.append((frames[-14:] / 127.5 - 1).mean((0, 2, 3)) * 10)
+    words = "data.path=data eval.distances=mse eval.loopnav.segmenter=masks eval.loopnav.masks=made out=scored"
+    cli("score", "videos", *words.split(), "eval.fvd.weights=i3d.pt")
+    score = json.loads(Path("scored/loopnav.json").read_text())["groups"]["ABA 5"]["fvd"]
+    gap = np.square(np.mean(true, 0) - np.mean(drawn, 0)).sum()
+    assert score["mean"] == pytest.approx(gap + np.var(drawn, 0, ddof=1).sum(), rel=1e-4)  # the true ones do not vary
+    assert score["n"] == 4
+    assert "FVD" in Path("scored/loopnav.md").read_text()

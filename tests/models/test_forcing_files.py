@@ -138,3 +138,15 @@ def test_unusable_checkpoints_are_named(cli):
     assert not Path("ran").exists()
     assert "omegaconf" not in sys.modules
     assert read_torch_file(FORCING / "rnn_a.ckpt", "")["state_dict"]["init_z"].shape == (4, 16, 16)
+
+
+@pytest.mark.parametrize("variant", ["rnn", "main"])
+def test_a_new_model_trains_and_then_heeds_its_actions(cli, variant):
+    write_teco(Path("data"))
+    words = f"model.new.variant={variant} model.new.width=8 model.frame_size=[8,8] data.path=data out=run"
+    cli("train", "doom/forcing-pretrain", *words.split(), *SMALL.split(), "train.steps=4", "train.warmup_steps=0")
+    model, frame = stabletrain.load("run"), random_frames(1, 1, 3, 8, 8)
+    one, again, other = (model.rollout(frame, np.full((1, 3), action)) for action in (0, 0, 1))
+    assert one.shape == (1, 3, 3, 8, 8)
+    assert torch.equal(one, again)
+    assert not torch.equal(one, other)

@@ -12,12 +12,14 @@ import torch
 from huggingface_hub.errors import GatedRepoError
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from support import ROOT
+from support import ROOT, random_frames
 
 import stabletrain
 from stabletrain import UserError
 from stabletrain.config.actions import ActionSpace
+from stabletrain.config.methods import MethodSettings
 from stabletrain.data.formats.loopnav.records import camera_bin
+from stabletrain.methods import set_methods
 from stabletrain.models.codecs.conditions import Conditions
 from stabletrain.models.oasis import autoencoder, checkpoint, process
 from stabletrain.models.oasis.network import Transformer
@@ -233,3 +235,12 @@ def test_from_the_hub_the_autoencoder_is_fetched_late_and_a_gate_is_explained(tm
     with pytest.raises(UserError, match=r"model.autoencoder: the repository Etched/oasis-500m is gated.*hf auth login"):
         model.codec.open()
     assert asked == ["oasis500m.safetensors", "vit-l-20.safetensors"]
+
+
+def test_a_longer_context_can_be_taken_back():
+    model, clip = load(), (random_frames(1, 7, 3, *load().frame_size), np.stack([VPT.vector()] * 7)[None])
+    before = model.rollout(*clip)
+    set_methods(model, MethodSettings(long_context={"length": 6}))
+    assert not torch.equal(model.rollout(*clip), before)
+    set_methods(model, MethodSettings(long_context=False))
+    assert torch.equal(model.rollout(*clip), before)

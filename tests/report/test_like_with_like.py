@@ -156,3 +156,33 @@ def test_a_fingerprint_covers_what_the_code_uses_and_nothing_else(old, new, diff
         return code_fingerprint(scope["Mine"])
 
     assert (of(PLUG_IN) != of(PLUG_IN.replace(old, new))) == differs
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import torch\nW = torch.tensor([1.0, VALUE])\ndef mine(x): return x * W",
+        "from functools import partial\ndef scaled(x, by): return x * by\nmine = partial(scaled, by=VALUE)",
+        "class Scale:\n  def __init__(self, by): self.by = by\n  def of(self, x): return x * self.by\n"
+        "mine = Scale(VALUE).of",
+        "def mine(x): return x in {0, VALUE}",
+    ],
+    ids=["tensor", "partial", "method", "set"],
+)
+def test_a_fingerprint_covers_the_values_that_a_function_holds(source):
+    def of(value):
+        exec(source.replace("VALUE", value), scope := {"__name__": "theirs"})
+        return code_fingerprint(scope["mine"])
+
+    assert of("2") == of("2") != of("3")
+
+
+def test_a_fingerprint_covers_a_module_that_is_imported_late(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def of(value):
+        (tmp_path / "late_helper.py").write_text(f"BY = {value}")
+        exec("def mine(x):\n  import late_helper\n  return x * late_helper.BY", scope := {"__name__": "theirs"})
+        return code_fingerprint(scope["mine"])
+
+    assert of(2) == of(2) != of(3)

@@ -103,3 +103,25 @@ def test_references_do_not_flatten_curves_and_colours_do_not_repeat():
     assert one.texts[0].get_text() == "↑ far reaches 5"
     assert one.lines[1].get_color() == two.lines[0].get_color() != one.lines[0].get_color()
     assert all(len(set(colours(range(count)).values())) == count for count in range(1, 65))
+
+
+@pytest.mark.parametrize(
+    ("ws", "tone", "words"),
+    [
+        (SPREAD / 10, "good", "comes back closer"),
+        (SPREAD, "unsure", "no clear sign"),
+        (SPREAD[:3] / 10, "unsure", "too early"),
+    ],
+)
+def test_one_model_is_held_against_having_no_memory(ws, tone, words):
+    verdict = evaluation_verdict("mine", result(ws))
+    assert verdict.tone == tone
+    assert words in verdict.sentence
+
+
+def test_the_best_run_must_also_beat_no_memory_and_have_been_checked():
+    assert "not clearly better" in comparison_verdict({"a": result(SPREAD + 0.1), "b": result(SPREAD)}).sentence
+    runs = {"base": result(SPREAD), "memory": result(SPREAD / 10)}
+    del runs["memory"].record["flags"]
+    assert comparison_verdict(runs).tone == "unsure"
+    assert "No check" in evaluation_verdict("memory", runs["memory"]).sentence

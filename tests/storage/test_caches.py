@@ -149,3 +149,15 @@ def test_an_evaluation_resumes_with_the_loops_that_are_left(cli, finished, cache
     assert len(calls) == 4  # of three batches, the last was begun twice
     assert scores("resumed")["loops"] == scores("whole")["loops"]
     assert not list(cache.glob("unfinished-scores/*"))
+
+
+def test_many_latents_are_checked_once_and_again_after_any_change(cli, latent, cache, monkeypatch):
+    monkeypatch.setattr("stabletrain.data.codes.SMALL", 0)
+    cli(*latent, "out=first")
+    assert len(list(cache.glob("codes-*/*.checked"))) == 1
+    with monkeypatch.context() as patch:
+        patch.setattr("stabletrain.data.codes.is_sound", lambda _: pytest.fail("it was read again"))
+        cli(*latent, "out=second")
+    damage(cache.glob("codes-*/*.npy"))
+    cli(*latent, "out=third")
+    assert same_weights(weights("first"), weights("third"))

@@ -4,6 +4,9 @@ from functools import reduce
 
 import numpy as np
 import pytest
+import tiny_nwm
+import tiny_oasis
+import tiny_wan
 import torch
 from scipy import linalg, signal
 
@@ -138,3 +141,13 @@ def test_the_texture_loss_prefers_misplaced_stripes_to_their_blur():
     loss = texture_loss(blur, stripes)  # three of four directions cross the stripes, at one of two scales
     assert loss.item() == pytest.approx(3 / 8 * (np.sqrt(1 + 1e-4) - 0.01))
     assert torch.autograd.grad(loss, blur)[0].isfinite().all()
+
+
+@pytest.mark.parametrize("backbone", [tiny_oasis, tiny_nwm, tiny_wan], ids=["oasis", "nwm", "wan"])
+def test_muon_takes_only_matrices_of_a_transformers_blocks(backbone, tmp_path):
+    model = backbone.tiny(tmp_path)
+    names = {weight: name for name, weight in model.named_parameters()}
+    kernels = model.hidden_kernels()
+    assert {weight.ndim for weight in kernels} == {2}
+    assert all(".blocks." in names[weight] for weight in kernels)
+    assert not any("adaLN" in names[weight] or "scale_shift" in names[weight] for weight in kernels)
