@@ -245,6 +245,19 @@ def test_the_memory_recipe_trains_and_is_scored(cli, loops, world):
         LoopNav(config.data, config.eval, model).score_model(model)
 
 
+def test_a_model_is_scored_through_its_upsampler_and_with_a_baselines_swapped_colours(cli, loops):
+    settings = (
+        "model.checkpoint=doom-arena model.frame_size=[12,20] train.steps=1 train.batch_size=1 train.targets=1 "
+        "eval.every=0 eval.distances=mse eval.resolution=upsampled eval.loopnav.segmenter=taught eval.dino.size=28 "
+        "eval.loopnav.swapped_colours=true wandb.mode=disabled out=run"
+    )
+    cli("train", "loopnav/control", f"data.path={loops}", *settings.split())
+    result = json.loads(Path("run/loopnav.json").read_text())
+    assert result["protocol"]["sizes"] == ["36×60"]
+    assert [clip["missing_frames"] for clip in result["clips"]] == [0] * 3
+    assert any("Red and blue were swapped" in note for note in result["notes"])
+
+
 def test_an_ade20k_model_gives_connected_parts_of_loopnavs_categories(tmp_path):
     from transformers import SegformerConfig, SegformerForSemanticSegmentation, SegformerImageProcessor
 
